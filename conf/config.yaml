@@ -1,0 +1,35 @@
+defaults:
+  - _self_
+  - plan
+  - grader
+  - model: null
+  - task: _none
+  - hardware: auto
+  - engine: vllm
+
+tasks: {}
+data: {}
+
+samples: auto
+precision: 1.0
+budget: null
+limit: null
+
+# The protocol behind the published scores of the R1 family.
+sampling:
+  max_new_tokens: 32768
+  temperature: 0.6
+  top_p: 0.95
+  top_k: 0
+  min_p: 0.0
+  repetition_penalty: 1.0
+  seed: 1234
+
+vllm: {}
+schedule: adaptive
+prompts: open-r1
+grading: final
+
+checkpoint_every: 30s
+output_dir: outputs
+run_dir: null

@@ -1,0 +1,2 @@
+name: vllm
+stall_seconds: 600

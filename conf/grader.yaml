@@ -1,0 +1,3 @@
+grader:
+  workers: null
+  unconfined: false

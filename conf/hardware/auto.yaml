@@ -1,0 +1,3 @@
+name: auto
+gpus: null
+memory_gib: null

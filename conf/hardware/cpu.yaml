@@ -1,0 +1,3 @@
+name: cpu
+gpus: null
+memory_gib: null

@@ -1,0 +1,3 @@
+# A hub id or a folder that is no preset.
+name: null
+id: null

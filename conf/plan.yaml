@@ -1,0 +1,3 @@
+plan:
+  vllm_version: null
+  compile_cache: cold

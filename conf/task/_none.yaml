@@ -1,0 +1,2 @@
+# The tasks of the command line each get a package of their own, under `tasks`.
+{}

@@ -1,0 +1,8 @@
+name: demo_math
+file: builtin/math_500.py
+definition: math_500
+kind: math
+columns: [problem, solution]
+tags: [subject, level]
+reference_samples: 2
+rows: builtin/demo/math.jsonl

@@ -1,0 +1,7 @@
+name: lcb
+file: builtin/lcb.py
+definition: lcb:codegeneration
+kind: code
+columns: [question_content, starter_code, public_test_cases, private_test_cases, metadata]
+tags: [difficulty, platform]
+reference_samples: 16

@@ -1,0 +1,1 @@
+"""Evaluate reasoning models on vLLM."""

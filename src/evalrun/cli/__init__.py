@@ -1,0 +1,1 @@
+"""From argv to a command. The only place that prints errors and exits."""

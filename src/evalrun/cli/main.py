@@ -1,0 +1,68 @@
+"""The entry point: pick the command, run it, and turn its error into a message and an exit code."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from evalrun.errors import BadInput, EvalrunError, suggest
+
+# Each is a module of this package with `main(argv)`, imported only when it is used.
+COMMANDS = {
+    "run": "plan, run and report; the same command again resumes (the default)",
+    "plan": "will it fit, with which settings, and for how long; needs no GPU",
+    "resume": "go on from a run folder",
+    "grade": "grade a stored run again, or answers made elsewhere",
+    "simulate": "replay recorded lengths under each scheduling policy",
+    "explain": "what went wrong in a vLLM or lighteval log, and the fix",
+}
+_USAGE = """\
+usage: evalrun [COMMAND] SETTING=VALUE ... [--json]
+
+Evaluate a reasoning model on vLLM.
+
+commands:
+{commands}
+
+examples:
+  evalrun model=r1-distill-1.5b task=lcb
+  evalrun plan model=r1-distill-7b task=[aime24,math_500] hardware=h100
+  evalrun model=smollm2-135m task=demo
+
+`evalrun COMMAND --help` has each command's options, and `--cfg job` shows every setting."""
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(argv: Sequence[str]) -> int:
+    try:
+        _dispatch(list(argv))
+    except EvalrunError as error:
+        from evalrun.reporting.text import printable
+
+        print(f"evalrun: {printable(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if not argv or argv[0] in ("-h", "--help"):
+        print(_USAGE.format(commands="\n".join(f"  {name:<10} {text}" for name, text in COMMANDS.items())))
+    elif argv[0] == "--version":
+        from importlib.metadata import version
+
+        print(f"evalrun {version('evalrun')}")
+    else:
+        name = "run" if "=" in argv[0] or argv[0].startswith("-") else argv.pop(0)
+        if name not in COMMANDS:
+            raise BadInput(f"Unknown command {name!r}. {suggest(name, COMMANDS)}")
+        importlib.import_module(f"evalrun.cli.{name}").main(argv)

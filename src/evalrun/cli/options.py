@@ -1,0 +1,57 @@
+"""The options that commands share. Heavy imports wait until the arguments are parsed, so that --help is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from evalrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalrun.config.settings import Settings
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, examples: Sequence[str]) -> None:
+        super().__init__(
+            prog=f"evalrun {command}",
+            description=description,
+            epilog="examples:\n" + "\n".join(f"  {example}" for example in examples),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+
+    def add_settings(self) -> None:
+        self.add_argument("settings", nargs="*", metavar="SETTING=VALUE", help="overrides, in Hydra's syntax")
+        self.add_argument("--config-dir", "-cd", type=Path, help="a folder with configs and presets of your own")
+        self.add_argument("--config-name", "-cn", default="config", help="the config file to start from")
+        self.add_argument("--cfg", "-c", choices=["job"], help="show the settings and do nothing else")
+
+    def read(self, argv: Sequence[str]) -> argparse.Namespace:
+        return self.parse_intermixed_args(argv)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def take(options: argparse.Namespace, key: str) -> str | None:
+    """Remove and return a command's own KEY=VALUE argument, such as `trace=`, which is no setting of a run."""
+    from evalrun.config.overrides import unquote
+
+    found = [argument for argument in options.settings if argument.lstrip("+").startswith(f"{key}=")]
+    options.settings = [argument for argument in options.settings if argument not in found]
+    return unquote(found[-1].partition("=")[2]) if found else None
+
+
+def read_settings(options: argparse.Namespace) -> "Settings":
+    """The settings of a parser with `add_settings`. With --cfg, this prints them and exits."""
+    from evalrun.config.compose import load_settings
+
+    settings = load_settings(options.settings, options.config_dir, options.config_name)
+    if options.cfg:
+        from evalrun.cli.output import print_settings
+
+        print_settings(settings, as_json=options.json)
+        raise SystemExit(0)
+    return settings

@@ -1,0 +1,117 @@
+"""From the settings as typed to overrides that Hydra reads as they were meant."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalrun.config.presets import Presets
+from evalrun.errors import BadInput, suggest
+
+TASK_ALIASES = {
+    "gpqa:diamond": ("gpqa",),
+    "lcb:codegeneration": ("lcb",),
+    "demo": ("demo_math", "demo_choice", "demo_code"),
+}
+# Values that are text whatever they hold. They never meet Hydra's grammar or OmegaConf's interpolation.
+_TEXT_KEY = re.compile(
+    r"data\..+|slurm\..+|run_dir|output_dir|engine\.url|plan\.vllm_version|model\.(id|revision|system_prompt)"
+    r"|(task|tasks\.[^.]+)\.(file|definition|rows|subset|revision|since|until)"
+)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass
+class Overrides:
+    hydra: list[str] = field(default_factory=list)
+    text: dict[str, str | None] = field(default_factory=dict)
+    """By dotted key, to be set after composition."""
+
+
+def split_override(argument: str) -> tuple[str, str]:
+    """The key, without Hydra's prefixes, and the value."""
+    key, equals, value = argument.partition("=")
+    if not equals and not key.startswith("~"):
+        raise BadInput(f"Cannot read {argument!r}. Settings are written NAME=VALUE, with no space around the `=`.")
+    return key.lstrip("+~"), value
+
+
+def is_text(key: str) -> bool:
+    return _TEXT_KEY.fullmatch(key) is not None
+
+
+def unquote(value: str) -> str:
+    """Hydra users quote values for Hydra as well as for the shell."""
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" and value[0] not in value[1:-1]
+    return value[1:-1] if quoted else value
+
+
+def rewrite(arguments: Sequence[str], presets: Presets) -> Overrides:
+    pairs = [split_override(argument) for argument in arguments]
+    last: Mapping[str, str] = dict(pairs)
+    overrides = Overrides()
+    if "model" in last:
+        _choose_model(unquote(last["model"]), presets, overrides)
+    tasks = _choose_tasks(last["task"], presets, overrides) if "task" in last else []
+
+    for argument, (key, value) in zip(arguments, pairs, strict=True):
+        if key in ("model", "task"):
+            continue
+        if key in ("hardware", "engine"):
+            presets.require(key, value)
+        for full_key in _spread(key, tasks):
+            if argument.startswith("~"):
+                overrides.hydra.append(argument.replace(key, full_key, 1))
+            elif is_text(full_key):
+                overrides.text[full_key] = None if value == "null" else unquote(value)
+            elif presets.is_group(full_key.partition("@")[0]):
+                overrides.hydra.append(argument)
+            else:
+                # Validation, not Hydra, rejects unknown keys: it knows the nearest valid ones.
+                overrides.hydra.append(f"++{full_key}={value}")
+    return overrides
+
+
+def _spread(key: str, tasks: Sequence[str]) -> list[str]:
+    """The keys that a typed key stands for: `task.X` means every chosen task's X."""
+    head, _, rest = key.partition(".")
+    if head == "task" and tasks:
+        return [f"tasks.{task}.{rest}" for task in tasks]
+    if head == "data" and len(TASK_ALIASES.get(rest, ())) == 1:
+        return [f"data.{TASK_ALIASES[rest][0]}"]
+    return [key]
+
+
+def _choose_model(value: str, presets: Presets, overrides: Overrides) -> None:
+    names = presets.names("model")
+    folder = Path(value).expanduser()
+    if value in names:
+        overrides.hydra.append(f"model={value}")
+    elif value and folder.is_dir():
+        overrides.hydra.append("model=_other")
+        overrides.text |= {"model.id": str(folder.resolve()), "model.name": folder.resolve().name}
+    elif preset := presets.model_with_id(value):
+        overrides.hydra.append(f"model={preset}")
+    elif _HUB_ID.fullmatch(value):
+        overrides.hydra.append("model=_other")
+        overrides.text |= {"model.id": value, "model.name": value.partition("/")[2]}
+    elif "," in value:
+        raise BadInput(f"model={value} names several models. Add --multirun to run them in turn.")
+    elif "/" in value:
+        raise BadInput(f"There is no model folder at {value}. Give the folder that holds config.json.")
+    else:
+        raise BadInput(f"Unknown model {value!r}. {suggest(value, names)} A hub id (ORG/NAME) or a folder works too.")
+
+
+def _choose_tasks(value: str, presets: Presets, overrides: Overrides) -> list[str]:
+    """Give each task its own package: Hydra would merge a list of them into one."""
+    known = presets.names("task")
+    tasks: list[str] = []
+    for item in unquote(value).strip().removeprefix("[").removesuffix("]").split(","):
+        for name in TASK_ALIASES.get(item := unquote(item.strip()), (item,)):
+            if name not in known:
+                raise BadInput(f"Unknown task {name!r}. {suggest(name, [*known, *TASK_ALIASES])}")
+            if name not in tasks:
+                tasks.append(name)
+    overrides.hydra += ["task=_none", *(f"+task@tasks.{name}={name}" for name in tasks)]
+    return tasks

@@ -1,0 +1,36 @@
+"""The config files on offer: evalrun's own and those of a user's --config-dir."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from evalrun.errors import BadInput, suggest
+from evalrun.resources import CONF_DIR
+
+
+@dataclass(frozen=True)
+class Presets:
+    user_dir: Path | None = None
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return (CONF_DIR,) if self.user_dir is None else (CONF_DIR, self.user_dir)
+
+    def is_group(self, name: str) -> bool:
+        return bool(name) and any((folder / name).is_dir() for folder in self.folders)
+
+    def names(self, group: str) -> list[str]:
+        files = [file for folder in self.folders for file in (folder / group).glob("*.yaml")]
+        return sorted({file.stem for file in files if not file.stem.startswith("_")})
+
+    def require(self, group: str, name: str) -> None:
+        if name not in self.names(group):
+            raise BadInput(f"Unknown {group} {name!r}. {suggest(name, self.names(group))}")
+
+    def model_with_id(self, hub_id: str) -> str | None:
+        """The built-in preset of this hub model, which brings its shape."""
+        for file in sorted((CONF_DIR / "model").glob("*.yaml")):
+            if str(yaml.safe_load(file.read_text(encoding="utf-8")).get("id")).lower() == hub_id.lower():
+                return file.stem
+        return None

@@ -1,0 +1,67 @@
+"""All settings of a run, validated and frozen."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, PositiveFloat, PositiveInt
+
+from evalrun.config.duration import Seconds
+from evalrun.config.engine import EngineSettings
+from evalrun.config.grader import GraderSettings
+from evalrun.config.hardware import HardwareSettings
+from evalrun.config.model import ModelSettings
+from evalrun.config.plan import PlanSettings
+from evalrun.config.sampling import SamplingSettings
+from evalrun.config.section import Section
+from evalrun.config.task import TaskSettings
+from evalrun.errors import BadInput
+from evalrun.samples import Grading
+
+MAX_SAMPLES = 4096
+
+Schedule = Literal["adaptive", "strict", "off"]
+Prompts = Literal["open-r1", "lighteval"]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _check_samples(value: object) -> object:
+    if value in ("auto", "reference") or (type(value) is int and 1 <= value <= MAX_SAMPLES):
+        return value
+    raise ValueError(f"give auto, reference or a whole number from 1 to {MAX_SAMPLES}")
+
+
+def _off_is_a_word(value: object) -> object:
+    """YAML reads a bare `off` as false."""
+    return "off" if value is False else value
+
+
+class Settings(Section):
+    model: ModelSettings | None
+    """None for commands that need no model."""
+    tasks: dict[str, TaskSettings]
+    data: dict[str, AbsolutePath]
+    hardware: HardwareSettings
+    samples: Annotated[Literal["auto", "reference"] | int, BeforeValidator(_check_samples)]
+    precision: PositiveFloat
+    budget: Seconds | None
+    limit: PositiveInt | None
+    sampling: SamplingSettings
+    vllm: dict[str, Any]
+    plan: PlanSettings
+    schedule: Annotated[Schedule, BeforeValidator(_off_is_a_word)]
+    prompts: Prompts
+    grading: Grading
+    grader: GraderSettings
+    engine: EngineSettings
+    checkpoint_every: Seconds
+    output_dir: AbsolutePath
+    run_dir: AbsolutePath | None
+
+    def require_model(self) -> ModelSettings:
+        if self.model is None:
+            raise BadInput("No model was given. Add model=r1-distill-1.5b, a hub id or a folder.")
+        return self.model
+
+    def local_rows(self, task: str) -> Path | None:
+        """The file or folder that a task's rows come from, or None for the hub."""
+        return self.data.get(task) or self.tasks[task].rows_path

@@ -1,0 +1,30 @@
+"""`--multirun`: one list of overrides for each point of a sweep."""
+
+import itertools
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from evalrun.config.overrides import is_text, split_override
+from evalrun.errors import BadInput
+
+
+def expand(arguments: Sequence[str]) -> list[list[str]]:
+    return [list(point) for point in itertools.product(*map(_choices, arguments))]
+
+
+def _choices(argument: str) -> list[str]:
+    key, value = split_override(argument)
+    if is_text(key):
+        return [argument]
+    if key == "model":
+        # Folder names need not fit Hydra's grammar.
+        return [f"model={model}" for model in value.split(",")]
+    try:
+        override = OverridesParser.create().parse_override(argument)
+        if not override.is_sweep_override():
+            return [argument]
+        return [f"{argument.partition('=')[0]}={choice}" for choice in override.sweep_string_iterator()]
+    except HydraException as error:
+        raise BadInput(f"Cannot read the sweep {argument!r}. Write NAME=A,B or NAME=range(1,4).") from error

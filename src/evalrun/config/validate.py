@@ -1,0 +1,53 @@
+"""From a plain tree of values to Settings, with errors in the user's terms."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from evalrun.config.settings import Settings
+from evalrun.errors import BadInput, suggest
+
+
+def validate(tree: Mapping[str, Any]) -> Settings:
+    if not tree.get("tasks"):
+        raise BadInput("No task was given. Add task=aime24, math_500, gpqa, lcb or demo, or a list: task=[aime24,lcb].")
+    try:
+        settings = Settings.model_validate(tree)
+    except ValidationError as error:
+        # A mistyped key often causes a missing one, so it is reported first.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise BadInput(_explain(first, tree)) from error
+    for task in settings.data.keys() - settings.tasks.keys():
+        raise BadInput(f"data.{task} is for no task of this run. {suggest(task, settings.tasks)}")
+    return settings
+
+
+def _explain(error: ErrorDetails, tree: Mapping[str, Any]) -> str:
+    key, value = ".".join(map(str, error["loc"])), error["input"]
+    if error["type"] == "extra_forbidden":
+        while isinstance(value, dict) and value:
+            leaf, value = next(iter(value.items()))
+            key = f"{key}.{leaf}"
+        return f"Unknown setting {key!r}. {_nearest_keys(key, tree)}"
+    if error["type"] == "missing":
+        return f"The setting {key} is missing. Add {key}=VALUE."
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{key}={value!r} is not valid: {reason}."
+
+
+def _nearest_keys(key: str, tree: Mapping[str, Any]) -> str:
+    keys = ["task", *_keys(Settings, "", tree)]
+    if same_leaf := [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]:
+        return f"Did you mean {' or '.join(same_leaf[:3])}?"
+    return suggest(key, keys)
+
+
+def _keys(section: type[BaseModel], prefix: str, tree: Mapping[str, Any]) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                for path in [f"tasks.{task}" for task in tree["tasks"]] if name == "tasks" else [prefix + name]:
+                    yield from _keys(kind, f"{path}.", tree)

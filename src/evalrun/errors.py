@@ -1,0 +1,33 @@
+"""The three ways in which a command ends early. A message says what happened and what to type next."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EvalrunError(Exception):
+    """The run failed. What it had finished is stored."""
+
+    exit_code = 1
+
+
+class BadInput(EvalrunError):
+    """A setting or a file is wrong, or the plan cannot work."""
+
+    exit_code = 2
+
+
+class Interrupted(EvalrunError):
+    """A signal stopped the run, and it can be resumed."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+        self.exit_code = 128 + signal_number
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid names nearest to a mistyped one."""
+    names = sorted(set(valid))
+    if nearest := difflib.get_close_matches(name, names, n=3):
+        return f"Did you mean {' or '.join(nearest)}?"
+    return f"Choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

@@ -1,0 +1,1 @@
+"""One worker per replica on this node, or a Slurm array."""

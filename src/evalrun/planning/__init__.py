@@ -1,0 +1,1 @@
+"""Memory, step cost, sample counts and checks: a Plan. No I/O."""

@@ -1,0 +1,35 @@
+"""What the planner knows of the work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LengthPrior:
+    """Answer lengths before any has been seen: log-normal, and cut at the token limit."""
+
+    median_tokens: float
+    between_variance: float
+    """Of the log length, between problems."""
+    within_variance: float
+    """Of the log length, between samples of one problem."""
+
+
+@dataclass(frozen=True)
+class TaskLoad:
+    """One task's real prompts, after `limit`. Without this, the planner uses the task's profile."""
+
+    prompt_tokens: Sequence[int]
+    source: str
+    """Where the figures come from, for people."""
+
+
+@dataclass(frozen=True)
+class TaskHistory:
+    """What an earlier run of this model found on a task."""
+
+    run_dir: str
+    answer_tokens: Sequence[Sequence[int]]
+    """For each problem, over the finished rounds."""
+    correct: Sequence[Sequence[bool]]
+    max_new_tokens: int

@@ -1,0 +1,1 @@
+"""Statistics, and what people see of a run."""

@@ -1,0 +1,1 @@
+"""The run itself: preparation, the loop, signals and engine recovery."""

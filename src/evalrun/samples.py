@@ -1,0 +1,56 @@
+"""The unit of work, from request to answer to verdict."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+FinishReason = Literal["stop", "length"]
+Grading = Literal["final", "lighteval"]
+
+
+class SampleId(NamedTuple):
+    task: str
+    problem: str
+    round: int
+
+    def seed(self, run_seed: int) -> int:
+        """The same in every process, shard and release. Changing this would change the answers of resumed runs."""
+        key = f"{run_seed}\0{self.task}\0{self.problem}\0{self.round}"
+        return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], "big") >> 1
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    sample: SampleId
+    prompt: Sequence[int]
+    max_tokens: int
+    """The limit of the whole answer, however many parts it is generated in."""
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    sample: SampleId
+    text: str
+    tokens: int
+    finish_reason: FinishReason
+
+
+Outcome = Literal["correct", "wrong", "no_answer", "cut_off", "time_out", "memory", "crash", "ungraded"]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    sample: SampleId
+    grading: Grading
+    outcome: Outcome
+    """`ungraded` is the grader's failure, not the model's, and never counts as a wrong answer."""
+    extracted: str | None = None
+    """The answer as the grader read it, equal for equal answers. None for code."""
+    detail: str = ""
+    """Why it failed, for people: which test, which exception."""
+
+    @property
+    def correct(self) -> bool | None:
+        return None if self.outcome == "ungraded" else self.outcome == "correct"

@@ -1,0 +1,1 @@
+"""Length forecasts, admission and order. No I/O."""

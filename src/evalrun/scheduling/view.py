@@ -1,0 +1,53 @@
+"""What the scheduler sees of an engine and of the work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalrun.samples import FinishReason, SampleId
+
+
+@dataclass(frozen=True)
+class Capacity:
+    kv_tokens: int
+    block_tokens: int
+    max_num_seqs: int
+
+
+class Output(NamedTuple):
+    sample: SampleId
+    tokens: Sequence[int]
+    """Only those that are new since the last poll."""
+    finish_reason: FinishReason | None
+
+
+@dataclass(frozen=True)
+class Update:
+    """What an engine did between two polls. A sample has one output at most."""
+
+    outputs: Sequence[Output] = ()
+    steps: int = 0
+    """Engine steps covered. More than one means that the engine ran ahead of us."""
+    preemptions: int = 0
+    recomputed_tokens: int = 0
+    """Tokens whose KV was computed a second time, after a preemption or a pause."""
+    used_tokens: int | None = None
+    """The cache in use after the last of these steps, where the engine says."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A sample that is still to be generated."""
+
+    sample: SampleId
+    prompt_tokens: int
+    max_tokens: int
+    generated_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Pauses come first. An admitted sample is new, or one that was paused."""
+
+    pause: Sequence[SampleId] = ()
+    admit: Sequence[SampleId] = ()

@@ -1,0 +1,37 @@
+"""Task files, loaded by path. lighteval's Registry would import every task, and some of them download at import."""
+
+import functools
+import runpy
+from pathlib import Path
+from typing import Any
+
+from evalrun.config.task import TaskSettings
+from evalrun.errors import BadInput, suggest
+
+Definition = Any
+"""A LightevalTaskConfig. lighteval takes seconds to import, so its types are not named here."""
+
+
+@functools.cache
+def read_table(file: Path) -> dict[str, Definition]:
+    """A task file's definitions, by name."""
+    if not file.is_file():
+        raise BadInput(f"There is no task file at {file}. Give task.file= a Python file with a TASKS_TABLE.")
+    try:
+        table = runpy.run_path(str(file), run_name=f"evalrun_task_{file.stem}").get("TASKS_TABLE")
+    except Exception as error:
+        raise BadInput(f"The task file {file} fails on import: {type(error).__name__}: {error}") from error
+    if not isinstance(table, list | tuple) or not table or not all(hasattr(entry, "hf_repo") for entry in table):
+        raise BadInput(f"{file} defines no task. It needs TASKS_TABLE, a list of LightevalTaskConfig.")
+    return {definition.name: definition for definition in table}
+
+
+def find_definition(task: TaskSettings, prompts: str) -> Definition:
+    table = read_table(task.path)
+    name = task.definition or task.name
+    definition = table.get(f"{name}:{prompts}") or table.get(name)
+    if definition is None:
+        raise BadInput(f"{task.path} has no task {name!r}. {suggest(name, table)}")
+    if not definition.metrics or any(metric.category != "GENERATIVE" for metric in definition.metrics):
+        raise BadInput(f"{name} is not scored on generated text, which is all that evalrun does. Run it with lighteval.")
+    return definition
