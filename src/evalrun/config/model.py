@@ -16,3 +16,5 @@ class ModelSettings(Section):
     system_prompt: str | None = None
     shape: dict[str, Any] | None = None
     """The fields of config.json that planning needs, so that a preset plans offline."""
+    length_scale: float = Field(default=1.0, gt=0, le=100)
+    """How long its answers are beside a reasoning model's, which the tasks' profiles describe."""

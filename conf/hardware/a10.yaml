@@ -1,0 +1,9 @@
+name: a10
+gpus: null
+memory_gib: 22.06
+card:
+  title: A10
+  bandwidth_gb_s: 600
+  tflops: 125
+  capability: 8.6
+  link: pcie

@@ -1,0 +1,9 @@
+name: h200
+gpus: null
+memory_gib: 139.8
+card:
+  title: H200
+  bandwidth_gb_s: 4800
+  tflops: 989
+  capability: 9.0
+  link: fabric

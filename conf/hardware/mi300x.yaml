@@ -1,0 +1,10 @@
+name: mi300x
+gpus: null
+memory_gib: 191.98
+card:
+  title: MI300X
+  vendor: amd
+  bandwidth_gb_s: 5300
+  tflops: 1307
+  capability: 9.4
+  link: fabric

@@ -1,0 +1,13 @@
+name: r1-distill-7b
+id: deepseek-ai/DeepSeek-R1-Distill-Qwen-7B
+shape:
+  model_type: qwen2
+  torch_dtype: bfloat16
+  num_hidden_layers: 28
+  hidden_size: 3584
+  intermediate_size: 18944
+  num_attention_heads: 28
+  num_key_value_heads: 4
+  vocab_size: 152064
+  tie_word_embeddings: false
+  max_position_embeddings: 131072
