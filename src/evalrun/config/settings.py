@@ -62,6 +62,9 @@ class Settings(Section):
             raise BadInput("No model was given. Add model=r1-distill-1.5b, a hub id or a folder.")
         return self.model
 
+    def max_new_tokens(self, task: str) -> int:
+        return min(self.sampling.max_new_tokens, self.tasks[task].max_new_tokens or self.sampling.max_new_tokens)
+
     def local_rows(self, task: str) -> Path | None:
         """The file or folder that a task's rows come from, or None for the hub."""
         return self.data.get(task) or self.tasks[task].rows_path

@@ -56,6 +56,8 @@ class TaskSettings(Section):
     """The columns that every row must have."""
     tags: tuple[str, ...] = ()
     """The columns that scores are broken down by."""
+    max_new_tokens: PositiveInt | None = None
+    """A limit of this task's own, below `sampling.max_new_tokens`."""
     reference_samples: PositiveInt = 16
     profile: Profile = Profile()
 

@@ -33,5 +33,7 @@ def find_definition(task: TaskSettings, prompts: str) -> Definition:
     if definition is None:
         raise BadInput(f"{task.path} has no task {name!r}. {suggest(name, table)}")
     if not definition.metrics or any(metric.category != "GENERATIVE" for metric in definition.metrics):
-        raise BadInput(f"{name} is not scored on generated text, which is all that evalrun does. Run it with lighteval.")
+        raise BadInput(
+            f"{name} is not scored on generated text, which is all that evalrun does. Run it with lighteval."
+        )
     return definition

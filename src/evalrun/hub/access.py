@@ -1,0 +1,109 @@
+"""Calls to the hub: passing faults are retried, and the rest become a message with the fix."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import tenacity
+
+from evalrun.errors import BadInput
+
+T = TypeVar("T")
+ATTEMPTS = 4
+TIMEOUT_SECONDS = 15
+_PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+
+
+class Unreachable(BadInput):
+    """The hub did not answer. A cached copy may do."""
+
+
+@dataclass(frozen=True)
+class Repository:
+    kind: Literal["model", "dataset"]
+    id: str
+    alternative: str
+    """How to do without the hub, as the end of a sentence."""
+
+    @property
+    def page(self) -> str:
+        return f"https://huggingface.co/{'datasets/' if self.kind == 'dataset' else ''}{self.id}"
+
+
+def is_commit(revision: str | None) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}", revision or "") is not None
+
+
+def resolve_commit(repository: Repository, revision: str | None) -> str:
+    from huggingface_hub import HfApi
+
+    def ask() -> str:
+        return str(
+            HfApi().repo_info(repository.id, revision=revision, repo_type=repository.kind, timeout=TIMEOUT_SECONDS).sha
+        )
+
+    return call(repository, ask)
+
+
+def call(repository: Repository, action: Callable[[], T]) -> T:
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: _is_passing(error) and not _is_offline()),
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(3600),
+        wait=tenacity.wait_exponential_jitter(0.5, jitter=0.5),
+        reraise=True,
+    )
+    try:
+        return retrying(action)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise _explain(error, repository) from error
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`datasets` and `huggingface_hub` wrap the error that tells."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _status(error: BaseException) -> int | None:
+    statuses = (getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error))
+    return next(filter(None, statuses), None)
+
+
+def _is_a(error: BaseException, class_name: str) -> bool:
+    """By name, since the hub's client has changed its HTTP library between versions."""
+    return any(kind.__name__ == class_name for cause in _causes(error) for kind in type(cause).__mro__)
+
+
+def _is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return bool(constants.HF_HUB_OFFLINE)
+
+
+def _is_passing(error: BaseException) -> bool:
+    dropped = any(_is_a(error, name) for name in ("TransportError", "ConnectionError", "TimeoutError"))
+    return dropped or _status(error) in _PASSING_STATUSES
+
+
+def _explain(error: Exception, repository: Repository) -> BadInput:
+    name, otherwise = f"{repository.kind} {repository.id}", repository.alternative
+    status = _status(error)
+    if _is_offline():
+        return Unreachable(f"The {name} is not in the cache, and HF_HUB_OFFLINE is set. Unset it, or {otherwise}.")
+    if _is_passing(error):
+        cause = f"HTTP {status}" if status in _PASSING_STATUSES else type(error).__name__
+        return Unreachable(
+            f"Cannot reach the hub for the {name} ({cause}). Check the network and HF_ENDPOINT, or {otherwise}."
+        )
+    if _is_a(error, "GatedRepoError"):
+        return BadInput(f"The {name} is gated. Accept its terms at {repository.page} and set HF_TOKEN, or {otherwise}.")
+    if _is_a(error, "RevisionNotFoundError"):
+        return BadInput(f"The {name} has no such revision. Choose one from {repository.page}.")
+    if _is_a(error, "RepositoryNotFoundError") or status in (401, 403):
+        return BadInput(f"The hub has no {name} that you may read. Check the name and HF_TOKEN, or {otherwise}.")
+    reason = " ".join(str(error).split())[:400].rstrip(".")
+    return BadInput(f"Cannot load the {name}: {reason}. Mend that, or {otherwise}.")

@@ -1,0 +1,72 @@
+"""A data set at one commit, as Arrow files in the cache of `datasets`."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from evalrun.hub.access import Repository, Unreachable, call, is_commit, resolve_commit
+from evalrun.hub.cache import cache_folder
+
+
+@dataclass(frozen=True)
+class DatasetName:
+    repo: str
+    subset: str | None
+    splits: tuple[str, ...]
+
+
+class Fetched(BaseModel, frozen=True):
+    commit: str
+    files: tuple[Path, ...]
+
+
+def fetch_dataset(name: DatasetName, revision: str | None, task: str) -> Fetched:
+    """A commit that was fetched before needs no network. A branch is looked up, unless the hub is out of reach."""
+    repository = Repository("dataset", name.repo, f"give a local copy with data.{task}=FILE")
+    try:
+        commit = str(revision) if is_commit(revision) else resolve_commit(repository, revision)
+    except Unreachable:
+        if earlier := _recall(name, revision):
+            return earlier
+        raise
+    fetched = _recall(name, commit) or call(repository, lambda: _download(name, commit))
+    for key in {revision, commit}:
+        _remember(name, key, fetched)
+    return fetched
+
+
+def _download(name: DatasetName, commit: str) -> Fetched:
+    import datasets
+
+    files = []
+    for split in name.splits:
+        dataset = datasets.load_dataset(name.repo, name.subset, split=split, revision=commit)
+        files += [Path(entry["filename"]) for entry in dataset.cache_files]
+    # When the hub fails, `datasets` falls back on its newest cached copy, whichever revision was asked for.
+    if any(file.parent.name != commit for file in files):
+        raise ConnectionError(f"the cache holds another revision than {commit}")
+    return Fetched(commit=commit, files=tuple(files))
+
+
+def _note(name: DatasetName, revision: str | None) -> Path:
+    key = hashlib.sha256(f"{name.repo}\0{name.subset}\0{name.splits}\0{revision}".encode()).hexdigest()[:24]
+    return cache_folder("datasets") / f"{key}.json"
+
+
+def _recall(name: DatasetName, revision: str | None) -> Fetched | None:
+    try:
+        fetched = Fetched.model_validate_json(_note(name, revision).read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return fetched if all(file.is_file() for file in fetched.files) else None
+
+
+def _remember(name: DatasetName, revision: str | None, fetched: Fetched) -> None:
+    if _recall(name, revision) != fetched:
+        note = _note(name, revision)
+        partial = note.with_suffix(f".{os.uname().nodename}.{os.getpid()}")
+        partial.write_text(fetched.model_dump_json(), encoding="utf-8")
+        partial.replace(note)

@@ -1,0 +1,65 @@
+"""Text files as people save them: compressed or not, in whichever Unicode encoding."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from evalrun.errors import BadInput
+
+# LiveCodeBench's largest rows are a fraction of this.
+MAX_LINE_CHARACTERS = 1 << 29
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The file's lines with their own endings, without a byte-order mark."""
+    number = 0
+    try:
+        with _open(path) as raw:
+            encoding = _encoding(raw.read(4))
+            raw.seek(0)
+            text = io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="")
+            while line := text.readline(MAX_LINE_CHARACTERS):
+                number += 1
+                _check(line, f"{path}, line {number}")
+                # Files that were joined with `cat` have a mark at the start of each part.
+                yield line.removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise BadInput(f"{path} is not valid Unicode text after line {number}. Save it as UTF-8.") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInput(f"{path} is a damaged or unfinished gzip file. Fetch it again.") from error
+
+
+def _open(path: Path) -> BinaryIO:
+    with path.open("rb") as file:
+        compressed = file.read(2) == b"\x1f\x8b"
+    return cast(BinaryIO, gzip.open(path)) if compressed else path.open("rb")
+
+
+def _encoding(head: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    if len(head) == 4 and head.count(0) == 2 and (head[0] == head[2] == 0 or head[1] == head[3] == 0):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def _check(line: str, place: str) -> None:
+    if len(line) >= MAX_LINE_CHARACTERS:
+        raise BadInput(f"{place}: a line may have {MAX_LINE_CHARACTERS:,} characters. Write one row a line (JSONL).")
+    if not line.isascii():
+        try:
+            line.encode()
+        except UnicodeEncodeError as error:
+            raise BadInput(f"{place}: this is not UTF-8 text. Save the file as UTF-8.") from error
