@@ -12,6 +12,8 @@ class Capacity:
     kv_tokens: int
     block_tokens: int
     max_num_seqs: int
+    tokens_per_step: int = 1
+    """The most that a sample gains in one step: more than one with speculative decoding."""
 
 
 class Output(NamedTuple):

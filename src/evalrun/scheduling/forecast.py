@@ -1,0 +1,105 @@
+"""The length forecast for the samples of a run, across its tasks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalrun.planning.load import LengthPrior
+from evalrun.samples import SampleId
+from evalrun.scheduling.ledger import Ledger
+from evalrun.scheduling.lengths import BINS, Floats, Grid, Ints, LengthModel
+
+_REFIT_STEPS = (32, 1024)
+"""The shortest and longest time between two fits. It grows with the run, since the early news matters most."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is expected of each unfinished sample: waiting, paused or running."""
+
+    samples: Sequence[SampleId]
+    remaining_tokens: Floats
+    remaining_token_steps: Floats
+    """The cache that it holds, prompt included, summed over its remaining steps."""
+
+
+class Forecast:
+    def __init__(self, ledger: Ledger, priors: Mapping[str, LengthPrior], finished: Mapping[SampleId, int]) -> None:
+        self._ledger = ledger
+        self.grid = Grid(int(ledger.max_tokens.max(initial=1)))
+        problems: dict[str, dict[str, int]] = {sample.task: {} for sample in ledger.samples}
+        for task, problem, _ in (*ledger.samples, *finished):
+            if task in problems:
+                problems[task].setdefault(problem, len(problems[task]))
+        tasks = {task: number for number, task in enumerate(problems)}
+        self._models = [LengthModel(priors[task], len(problems[task]), self.grid) for task in tasks]
+        self._task = np.array([tasks[sample.task] for sample in ledger.samples], np.int64)
+        self._problem = np.array([problems[sample.task][sample.problem] for sample in ledger.samples], np.int64)
+
+        limits = [int(ledger.max_tokens[self._task == number].min()) for number in tasks.values()]
+        for (task, problem, _), tokens in finished.items():
+            if task in tasks:
+                self._models[tasks[task]].record(problems[task][problem], tokens, cut_off=tokens >= limits[tasks[task]])
+
+        self._curves = np.zeros((len(ledger.samples), BINS + 1), np.float32)
+        self._fresh = np.zeros(len(ledger.samples), bool)
+        self._fitted_ages = np.zeros(len(ledger.samples), np.int64)
+        self._next_fit_step = 0
+
+    def record(self, row: int, *, cut_off: bool) -> None:
+        tokens = int(self._ledger.generated_tokens[row])
+        self._models[self._task[row]].record(int(self._problem[row]), tokens, cut_off=cut_off)
+
+    def refresh(self) -> bool:
+        """Fit again if that is due, and say whether it was."""
+        ledger = self._ledger
+        if ledger.steps < self._next_fit_step:
+            return False
+        self._next_fit_step = ledger.steps + min(max(ledger.steps // 12, _REFIT_STEPS[0]), _REFIT_STEPS[1])
+        self._fitted_ages = ledger.generated_tokens * ledger.unfinished
+        begun = np.flatnonzero(self._fitted_ages)
+        for number, model in enumerate(self._models):
+            rows = begun[self._task[begun] == number]
+            model.refit(self._problem[rows], self._fitted_ages[rows])
+        self._fresh[:] = False
+        return True
+
+    def alive(self, rows: Ints, ahead_tokens: Floats) -> Floats:
+        """For each sample, the chance that it goes on for each of these further lengths. The first must be 0."""
+        lengths = self._ledger.generated_tokens[rows, None] + ahead_tokens
+        survival = self.grid.read(self._survival(rows), lengths)
+        alive: Floats = survival / survival[:, :1] * (lengths <= self._ledger.max_tokens[rows, None])
+        return alive
+
+    def remaining(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Each sample's expected remaining tokens and token-steps."""
+        ledger = self._ledger
+        # Siblings that have not begun have the same future, which is worked out once.
+        kinds = np.where(ledger.generated_tokens[rows] > 0, -1 - rows, self._kind(rows))
+        _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
+        rows = rows[first]
+        ages = ledger.generated_tokens[rows, None]
+        curves = self._survival(rows)
+        edges = np.clip(self.grid.edges, ages, ledger.max_tokens[rows, None])
+        now = self.grid.read(curves, ages)
+        alive = np.minimum(curves / now, 1)
+        tokens = np.diff(edges) * (alive[:, 1:] + alive[:, :-1]) / 2
+        held = ledger.prompt_tokens[rows, None] + (edges[:, 1:] + edges[:, :-1]) / 2
+        return tokens.sum(1)[inverse], (tokens * held).sum(1)[inverse]
+
+    def outlook(self) -> Outlook:
+        rows = np.flatnonzero(self._ledger.unfinished)
+        return Outlook([self._ledger.samples[row] for row in rows.tolist()], *self.remaining(rows))
+
+    def _kind(self, rows: Ints) -> Ints:
+        return self._problem[rows] * len(self._models) + self._task[rows]
+
+    def _survival(self, rows: Ints) -> Floats:
+        stale = rows[~self._fresh[rows]]
+        if len(stale):
+            for number, model in enumerate(self._models):
+                own = stale[self._task[stale] == number]
+                self._curves[own] = model.survival(self._problem[own], self._fitted_ages[own])
+            self._fresh[stale] = True
+        return self._curves[rows]

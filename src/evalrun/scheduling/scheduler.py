@@ -1,0 +1,101 @@
+"""Which samples the engine has at any time. The same scheduler serves real and simulated engines."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal
+
+from evalrun.planning.load import LengthPrior
+from evalrun.planning.step_cost import StepCost
+from evalrun.samples import SampleId
+from evalrun.scheduling.adaptive import Adaptive
+from evalrun.scheduling.backlog import Backlog
+from evalrun.scheduling.forecast import Forecast, Outlook
+from evalrun.scheduling.ledger import Ledger
+from evalrun.scheduling.policies import Off, Policy, Strict
+from evalrun.scheduling.view import Capacity, Decision, Job, Update
+
+Schedule = Literal["adaptive", "strict", "off"]
+
+_RECONSIDER_STEPS = (8, 64)
+"""How soon admission is tried again: when a sample has ended, and when only time has passed."""
+
+
+class Scheduler:
+    def __init__(self, ledger: Ledger, forecast: Forecast, policy: Policy, *, reorder: bool) -> None:
+        self._ledger, self._forecast, self._policy = ledger, forecast, policy
+        self._reorder = reorder
+        self._backlog = Backlog(ledger)
+        self._considered_step = self._next_admission_step = 0
+
+    @property
+    def done(self) -> bool:
+        return not (self._ledger or self._backlog)
+
+    @property
+    def running(self) -> int:
+        """Samples that the engine has begun to answer."""
+        return len(self._ledger) - len(self._ledger.starting)
+
+    @property
+    def paused(self) -> int:
+        return len(self._backlog.paused)
+
+    @property
+    def used_tokens(self) -> int:
+        """The cache that the running samples hold, by our own count."""
+        return min(int(self._ledger.held_tokens(self._ledger.started()).sum()), self._ledger.capacity.kv_tokens)
+
+    def decide(self) -> Decision:
+        ledger, backlog = self._ledger, self._backlog
+        if pause := self._policy.to_pause():
+            for row in pause:
+                ledger.remove(row)
+                backlog.paused.appendleft(row)
+            return Decision(pause=[ledger.samples[row] for row in pause])
+        if not backlog or (ledger and ledger.steps < self._next_admission_step):
+            return Decision()
+        self._considered_step = ledger.steps
+        self._next_admission_step = ledger.steps + _RECONSIDER_STEPS[1]
+        if self._reorder and self._forecast.refresh():
+            backlog.shorten_tail(self._forecast)
+        # An idle engine takes one sample whatever the policy fears: the plan has checked that one fits.
+        count = min(max(self._policy.to_admit(backlog), 0 if ledger else 1), len(backlog))
+        admit = [backlog.pop() for _ in range(count)]
+        for row in admit:
+            ledger.add(row)
+        return Decision(admit=[ledger.samples[row] for row in admit])
+
+    def observe(self, update: Update) -> None:
+        for row, finish_reason in self._ledger.advance(update.outputs, update.steps):
+            self._forecast.record(row, cut_off=finish_reason == "length")
+            self._next_admission_step = self._considered_step + _RECONSIDER_STEPS[0]
+        self._policy.observe(update)
+
+    def withdraw(self, samples: Iterable[SampleId]) -> None:
+        """Drop those of these samples that have not been admitted yet. Running and paused ones go on."""
+        rows = self._ledger.rows
+        self._backlog.withdraw(rows[sample] for sample in samples if sample in rows)
+
+    def outlook(self) -> Outlook:
+        if not self._reorder or not self._backlog:
+            self._forecast.refresh()
+        return self._forecast.outlook()
+
+
+def make_scheduler(
+    schedule: Schedule,
+    capacity: Capacity,
+    jobs: Sequence[Job],
+    priors: Mapping[str, LengthPrior],
+    cost: StepCost,
+    finished: Mapping[SampleId, int] = MappingProxyType({}),
+) -> Scheduler:
+    """`finished` has the lengths of the answers that a resumed run already has."""
+    ledger = Ledger(sorted(jobs, key=lambda job: job.sample.round), capacity)
+    forecast = Forecast(ledger, priors, finished)
+    policies: dict[Schedule, Policy] = {
+        "adaptive": Adaptive(ledger, forecast, cost),
+        "strict": Strict(ledger),
+        "off": Off(ledger),
+    }
+    return Scheduler(ledger, forecast, policies[schedule], reorder=schedule != "off")
