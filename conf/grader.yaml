@@ -1,3 +1,7 @@
 grader:
   workers: null
+  time_limit: 6s
+  memory_gib: 4
+  float_tolerance: 0
+  patience: 60s
   unconfined: false

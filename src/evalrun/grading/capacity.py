@@ -1,0 +1,53 @@
+"""How many workers this job has room for. Slurm and containers grant less than the node has."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import psutil
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+# Enough to keep up with a node of GPUs. More would only take a login node from its other users.
+_MOST_WORKERS = 32
+# A worker with a large problem's tests, and a program at its contest's memory limit.
+_WORKER_BYTES = 3 << 29
+
+
+def worker_count(reserved_cpus: int) -> int:
+    return max(1, min(granted_cpus(os.environ) - reserved_cpus, granted_bytes() // _WORKER_BYTES, _MOST_WORKERS))
+
+
+def granted_cpus(environment: Mapping[str, str]) -> int:
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    # A cluster need not bind a job to its CPUs.
+    slurm = environment.get("SLURM_CPUS_PER_TASK") or environment.get("SLURM_CPUS_ON_NODE", "")
+    if slurm.isdecimal():
+        counts.append(int(slurm))
+    for numbers in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        counts.append(math.ceil(numbers[0] / numbers[1]))
+    return max(1, min(counts))
+
+
+def granted_bytes() -> int:
+    limits = [numbers[0] for numbers in (*_limits("memory.max"), *_limits("memory.limit_in_bytes"))]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def _limits(*names: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group above this process that sets them."""
+    for folder in _cgroup_folders():
+        with contextlib.suppress(OSError):
+            words = [word for name in names for word in (folder / name).read_text().split()]
+            if words and all(word.isdecimal() for word in words):
+                yield [int(word) for word in words]
+
+
+def _cgroup_folders() -> Iterator[Path]:
+    with contextlib.suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            yield from (_CGROUP_ROOT / controllers / level for level in (group, *group.parents))

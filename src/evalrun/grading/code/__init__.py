@@ -1,0 +1,1 @@
+"""Grades programs against a problem's tests."""

@@ -1,0 +1,37 @@
+"""Inside the sandbox: lighteval's own checker on all of a problem's tests."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import site
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+from lighteval.tasks.tasks.lcb import codegen_metrics
+
+from evalrun.grading.fair_alarm import FairAlarm
+from evalrun.grading.sandbox.server import REPORT_FD, REQUEST_FD
+
+site.setquit()
+exec(codegen_metrics.import_string, {})
+
+
+def prepare() -> Callable[[], int]:
+    alarm = FairAlarm()
+    codegen_metrics.signal = SimpleNamespace(SIGALRM=signal.SIGALRM, signal=alarm.signal, alarm=alarm.alarm)
+    return _run
+
+
+def _run() -> int:
+    with io.FileIO(REQUEST_FD) as file:
+        request, tests = json.loads(file.readline()), file.readall().decode()
+    dumps, write = json.dumps, os.write
+    # lighteval lets a functional solution print without limit.
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.FileIO(2, "w", closefd=False))):
+        results = codegen_metrics.run_test({"input_output": tests}, request["code"], request["seconds"])
+    codes = [result.item(0) if isinstance(result, np.ndarray) else result for result in results]
+    write(REPORT_FD, dumps([int(code) for code in codes]).encode())
+    return 0

@@ -1,0 +1,165 @@
+"""Inside the sandbox: runs a solution on one test, as `python solution.py` would after LiveCodeBench's imports."""
+
+import atexit
+import builtins
+import contextlib
+import gc
+import io
+import json
+import numbers
+import os
+import random
+import reprlib
+import site
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from decimal import Decimal
+from types import ModuleType
+from typing import Any
+
+from evalrun.grading.code.protocol import EXCEPTION, FILE_NAME, NOT_JSON, VALUE
+from evalrun.grading.sandbox.server import REPORT_FD, REQUEST_FD
+
+# In LiveCodeBench's order, since later names hide earlier ones.
+_IMPLICIT = (
+    "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
+)
+_RECURSION_LIMIT = _INTEGER_DIGITS = 50_000
+_THREAD_STACK_BYTES = 64 << 20
+
+
+def _implicit_names() -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    for module in (*_IMPLICIT.split(), "builtins", "typing"):
+        exec(f"from {module} import *", names)
+    exec(f"import {', '.join(_IMPLICIT.split())}", names)
+    # Copies of the built-ins would hide a program's changes to them.
+    return {name: value for name, value in names.items() if getattr(builtins, name, names) is not value}
+
+
+site.setquit()
+_NAMES = _implicit_names()
+# Taken now, because a program may replace what is in the module.
+_dumps, _loads, _exit = json.dumps, json.loads, os._exit
+
+
+def prepare() -> Callable[[], int]:
+    return _run
+
+
+def _run() -> int:
+    with io.FileIO(REQUEST_FD) as file:
+        request = _loads(file.readall())
+    function = request["function"]
+    # A functional solution is imported, so the examples under its main guard do not run.
+    name = "solution" if function else "__main__"
+    streams = _start(name)
+    status = 0
+    try:
+        arguments = [_loads(line) for line in request["arguments"].split("\n") if line.strip()]
+        exec(compile(request["code"], FILE_NAME, "exec", dont_inherit=True), vars(sys.modules[name]))
+        if function:
+            _report(_find(sys.modules[name], function)(*arguments))
+            _exit(0)
+    except SystemExit as stop:
+        status = _exit_status(stop.code)
+    except BaseException as error:
+        status = 1
+        _describe(error)
+    _finish(name, streams)
+    return status
+
+
+def _start(name: str) -> list[io.TextIOWrapper]:
+    streams = []
+    for fd, stream_name in enumerate(("stdin", "stdout", "stderr")):
+        errors = "backslashreplace" if fd == 2 else "surrogateescape"
+        binary = os.fdopen(fd, "wb" if fd else "rb", closefd=False)
+        streams.append(io.TextIOWrapper(binary, "utf-8", errors, newline="\n", line_buffering=fd == 2))
+        _NAMES[stream_name] = vars(sys)[stream_name] = vars(sys)[f"__{stream_name}__"] = streams[-1]
+    sys.argv[:] = [FILE_NAME]
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    sys.set_int_max_str_digits(_INTEGER_DIGITS)
+    # Threads would otherwise each reserve as much as the main stack may grow to.
+    threading.stack_size(_THREAD_STACK_BYTES)
+    threading.excepthook = lambda failure: _describe(failure.exc_value)
+    # The same answer gets the same verdict each time.
+    random.seed(0)
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(_NAMES, __file__=FILE_NAME, __builtins__=builtins)
+    return streams
+
+
+def _find(module: ModuleType, function: str) -> Any:
+    return getattr(module.Solution() if hasattr(module, "Solution") else module, function)
+
+
+def _report(value: object) -> None:
+    """Expected values are JSON, and stay outside. A value can equal one only if it equals its own copy through JSON."""
+    value = list(value) if isinstance(value, tuple) else value
+    try:
+        text = _dumps(value, default=_plain)
+        message = VALUE + text.encode() if _loads(text) == value else None
+    except (TypeError, ValueError, ArithmeticError, RecursionError):
+        message = None
+    with os.fdopen(REPORT_FD, "wb") as report:
+        report.write(message or NOT_JSON + reprlib.repr(value).encode(errors="replace"))
+
+
+def _plain(value: Any) -> object:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, numbers.Real | Decimal):
+        return int(value) if int(value) == value else float(value)  # type: ignore[arg-type]
+    if hasattr(value, "__len__"):
+        return list(value)
+    raise TypeError
+
+
+def _exit_status(code: object) -> int:
+    if code is None or isinstance(code, int):
+        return (code or 0) & 0xFF
+    _say(f"SystemExit: {code}")
+    return 1
+
+
+def _describe(error: BaseException | None) -> None:
+    """One line in place of a traceback, written past whatever the program has done to sys.stderr."""
+    if error is None or isinstance(error, SystemExit):
+        return
+    line, traceback = None, error.__traceback__
+    while traceback:
+        if traceback.tb_frame.f_code.co_filename == FILE_NAME:
+            line = traceback.tb_lineno
+        traceback = traceback.tb_next
+    kind = "MemoryError" if isinstance(error, MemoryError) else type(error).__name__
+    message = " ".join(str(error)[:200].split())
+    _say(kind + (f": {message}" if message else "") + (f" (line {line})" if line else ""))
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"{EXCEPTION}{line}\n".encode(errors="replace"))
+
+
+def _finish(name: str, streams: list[io.TextIOWrapper]) -> None:
+    """The part of Python's shutdown that can produce output. The whole of it would take longer than most tests."""
+    vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+    _flush(sys.stdout, streams[1])
+    module = weakref.ref(sys.modules[name])
+    # A collection may close a file before the buffer above it, so buffers go first.
+    _flush(*(value for value in vars(sys.modules.pop(name)).values() if issubclass(type(value), io.IOBase)))
+    sys.stdout = streams[1]
+    gc.collect()
+    if survivor := module():
+        vars(survivor).clear()
+    _flush(*streams[1:])
+
+
+def _flush(*streams: Any) -> None:
+    for stream in streams:
+        with contextlib.suppress(Exception):
+            stream.flush()

@@ -1,0 +1,153 @@
+"""Runs an answer's program on its problem's tests, up to the first failure."""
+
+import json
+import math
+import signal
+
+from evalrun.grading.code.cases import BadTests, Case, Cases
+from evalrun.grading.code.compare import compare_output, compare_value
+from evalrun.grading.code.extract import between_last_fences, choose_program
+from evalrun.grading.code.protocol import EXCEPTION, VALUE
+from evalrun.grading.job import Finding, Job, Setup
+from evalrun.grading.sandbox.client import Run, Sandbox
+from evalrun.grading.sandbox.preload import NOT_PRELOADED
+from evalrun.grading.sandbox.server import FILE_BYTES
+from evalrun.grading.sandbox.watch import SCRATCH_FILES, Limits
+from evalrun.workload.problem import StoredTests
+
+_OUTPUT_BYTES = 64 << 20
+_SLEEP_FACTOR = 3
+# Recursion through lru_cache uses the C stack, about 500 bytes a call. lighteval runs with the system's usual 8 MiB.
+_RUNNERS = {"final": ("as_process", 1 << 30), "lighteval": ("as_lighteval", 8 << 20)}
+
+
+class CodeGrader:
+    def __init__(self, setup: Setup) -> None:
+        assert setup.confinement is not None
+        self._options, self._grading = setup.options, setup.grading
+        runner, stack_bytes = _RUNNERS[setup.grading]
+        memory_bytes = int(setup.options.memory_gib * 2**30)
+        self._sandbox = Sandbox(
+            f"{__package__}.{runner}", setup.confinement, memory_bytes=memory_bytes, stack_bytes=stack_bytes
+        )
+        self._held: dict[StoredTests, Cases] = {}
+
+    def grade(self, job: Job, text: str) -> Finding:
+        if not text.strip():
+            return Finding("no_answer", "no code in the answer")
+        try:
+            cases = self._cases(job.problem.tests)
+            final = self._grading == "final"
+            code = choose_program(text, cases.function) if final else between_last_fences(text)
+            if final:
+                return self._as_process(code, cases) if code else Finding("no_answer", "no code in the answer")
+            finding = self._as_lighteval(code, cases)
+        except BadTests as error:
+            return Finding("ungraded", str(error))
+        return (
+            finding if code.strip() or finding.outcome == "correct" else Finding("no_answer", "no code in the answer")
+        )
+
+    def _cases(self, tests: StoredTests | None) -> Cases:
+        """Only the latest problem's tests are held, so memory does not grow with the data set."""
+        if tests is None:
+            raise BadTests("the problem has no tests")
+        if tests not in self._held:
+            self._held.clear()
+            self._held[tests] = Cases(tests.read())
+        return self._held[tests]
+
+    def _as_process(self, code: str, cases: Cases) -> Finding:
+        for number, case in enumerate(cases, 1):
+            if failure := self._run_case(code, cases.function, case):
+                return Finding(failure.outcome, f"test {number}: {failure.detail}")
+        return Finding("correct")
+
+    def _run_case(self, code: str, function: str | None, case: Case) -> Finding | None:
+        seconds, tolerance = self._options.time_limit, self._options.float_tolerance
+        limits = Limits(seconds, _SLEEP_FACTOR * seconds, _OUTPUT_BYTES + 2 * len(case.output))
+        request = json.dumps({"code": code, "function": function, "arguments": case.input if function else ""})
+        run = self._sandbox.run(request.encode(), b"" if function else case.input.encode(errors="replace"), limits)
+        if failure := _failure(run, limits):
+            if function:
+                _parse_test(*filter(str.strip, case.input.split("\n")))
+            return failure
+        if function:
+            difference = _compare_report(run.report, _parse_test(case.output)[0], tolerance)
+        else:
+            difference = compare_output(run.stdout.decode(errors="replace"), case.output, tolerance)
+        if difference is None:
+            return None
+        # An exception in a thread leaves the exit status at 0.
+        return _exception(run) or Finding("wrong", difference)
+
+    def _as_lighteval(self, code: str, cases: Cases) -> Finding:
+        inputs, outputs = zip(*cases, strict=True)
+        seconds = self._options.time_limit
+        tests = {"inputs": inputs, "outputs": outputs, "fn_name": cases.function}
+        request = f"{json.dumps({'code': code, 'seconds': seconds})}\n{json.dumps(tests)}".encode()
+        overall_seconds = math.ceil((seconds + 1) * len(inputs) + 5)
+        limits = Limits(overall_seconds, overall_seconds, _OUTPUT_BYTES)
+        run = self._sandbox.run(request, b"", limits)
+        return _failure(run, limits) or _read_codes(run.report)
+
+
+def _failure(run: Run, limits: Limits) -> Finding | None:
+    match run.breach:
+        case "cpu":
+            return Finding("time_out", f"over {limits.cpu_seconds:g} s of CPU time")
+        case "sleep":
+            return Finding("time_out", f"asleep or blocked for over {limits.sleep_seconds:g} s")
+        case "output":
+            return Finding("wrong", f"printed over {limits.output_bytes >> 20} MiB")
+        case "disk":
+            return Finding("crash", f"wrote over {FILE_BYTES >> 20} MiB or {SCRATCH_FILES} files")
+    if run.exit_code < 0:
+        return Finding("crash", signal.strsignal(-run.exit_code) or f"signal {-run.exit_code}")
+    if run.exit_code > 0:
+        return _exception(run) or Finding("crash", f"exit status {run.exit_code}")
+    return None
+
+
+def _exception(run: Run) -> Finding | None:
+    _, marker, rest = run.stderr_tail.rpartition(EXCEPTION)
+    if not marker:
+        return None
+    line = rest.partition("\n")[0][:300]
+    if NOT_PRELOADED in line:
+        return Finding("ungraded", line)
+    return Finding("memory" if line.startswith("MemoryError") else "crash", line)
+
+
+def _parse_test(*values: str) -> list[object]:
+    try:
+        return [json.loads(value) for value in values]
+    except ValueError as error:
+        raise BadTests(f"a functional test is not JSON: {error}") from error
+
+
+def _compare_report(report: bytes, expected: object, tolerance: float) -> str | None:
+    if not report:
+        return "exited without returning"
+    if report.startswith(VALUE):
+        try:
+            return compare_value(json.loads(report[1:]), expected, tolerance)
+        except (ValueError, RecursionError):
+            pass
+    return f"returned {report[1:200].decode(errors='replace')}, which equals no JSON value"
+
+
+def _read_codes(report: bytes) -> Finding:
+    """lighteval's result is a code for each test that ran: above 0 passed, -3 timed out, -4 raised."""
+    try:
+        codes = [int(code) for code in json.loads(report)]
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return Finding("crash", "the program ended lighteval's checker")
+    for number, code in enumerate(codes, 1):
+        if code == -3:
+            return Finding("time_out", f"test {number}: over the time limit")
+        if code == -4:
+            return Finding("crash", f"test {number}: an exception")
+        if code <= 0:
+            return Finding("wrong", f"test {number}: wrong answer")
+    return Finding("correct")

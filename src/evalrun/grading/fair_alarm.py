@@ -1,0 +1,42 @@
+"""lighteval's time limits are wall-clock alarms. These stand in for them, and do not count waiting for a CPU."""
+
+import os
+import signal
+from types import FrameType
+from typing import Any
+
+_set_handler = signal.signal
+_SLACK_SECONDS = 0.01
+
+
+class FairAlarm:
+    """`alarm` and `signal` replace the functions of those names. Make it in the process's main thread."""
+
+    def __init__(self) -> None:
+        self.rang = False
+        self._handler: Any = None
+        self._waited_before = 0.0
+        try:
+            self._statistics: int | None = os.open("/proc/self/schedstat", os.O_RDONLY)
+        except OSError:
+            self._statistics = None
+
+    def alarm(self, seconds: float) -> int:
+        if seconds:
+            self._waited_before = self._waited_seconds()
+        return round(signal.setitimer(signal.ITIMER_REAL, seconds)[0])
+
+    def signal(self, number: int, handler: Any) -> Any:
+        if number == signal.SIGALRM and callable(handler) and handler != self._ring:
+            self._handler, handler = handler, self._ring
+        return _set_handler(number, handler)
+
+    def _ring(self, number: int, frame: FrameType | None) -> None:
+        if (owed_seconds := self._waited_seconds() - self._waited_before) > _SLACK_SECONDS:
+            self.alarm(owed_seconds)
+        else:
+            self.rang = True
+            self._handler(number, frame)
+
+    def _waited_seconds(self) -> float:
+        return 0 if self._statistics is None else int(os.pread(self._statistics, 100, 0).split()[1]) / 1e9

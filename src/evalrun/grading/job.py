@@ -1,0 +1,37 @@
+"""What the pool and its workers send each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalrun.config.grader import GraderSettings
+from evalrun.config.task import TaskSettings
+from evalrun.grading.sandbox.client import Confinement
+from evalrun.samples import Grading, Outcome
+from evalrun.workload.problem import Problem
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one kind of worker needs before its first job."""
+
+    tasks: dict[str, tuple[TaskSettings, str]]
+    """Each task's settings and the name of its definition."""
+    grading: Grading
+    options: GraderSettings
+    confinement: Confinement | None
+    """Set for workers that run code."""
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    problem: Problem
+    text: str
+    reasoning_open: bool
+    truncated: bool
+
+
+class Finding(NamedTuple):
+    outcome: Outcome
+    detail: str = ""
+    extracted: str | None = None

@@ -1,0 +1,104 @@
+"""Grades answers in worker processes while the caller goes on generating."""
+
+import contextlib
+import functools
+import queue
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from evalrun.config.grader import GraderSettings
+from evalrun.grading.capacity import worker_count
+from evalrun.grading.crew import Crew
+from evalrun.grading.job import Finding, Job, Setup
+from evalrun.grading.sandbox.client import Confinement
+from evalrun.grading.sandbox.selfcheck import choose_confinement
+from evalrun.samples import Answer, Grading, SampleId, Verdict
+from evalrun.workload.problem import Benchmark
+
+# A text worker takes 0.9 GB and seconds to start, and then grades a few hundred answers in as long again.
+_MOST_TEXT_WORKERS = 4
+_TEXT_BACKLOG = 300
+
+
+class GraderPool:
+    """A context manager, for use from one thread. Every submitted answer gets exactly one verdict, in any order."""
+
+    def __init__(
+        self, benchmarks: Sequence[Benchmark], grading: Grading, options: GraderSettings, *, reserved_cpus: int = 0
+    ) -> None:
+        self._benchmarks, self._grading, self._options = benchmarks, grading, options
+        self._size = options.workers or worker_count(reserved_cpus)
+        self._problems = {(b.settings.name, problem.id): problem for b in benchmarks for problem in b.problems}
+        self._crews: dict[str, Crew] = {}
+        self._verdicts: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
+        self._resources = contextlib.ExitStack()
+        self.confinement: str | None = None
+        """The level that programs run under, or None if no benchmark has any."""
+        self.pending = 0
+        """Answers whose verdicts have not been collected yet."""
+
+    def __enter__(self) -> Self:
+        code = [benchmark for benchmark in self._benchmarks if benchmark.settings.kind == "code"]
+        text = [benchmark for benchmark in self._benchmarks if benchmark.settings.kind != "code"]
+        with contextlib.ExitStack() as resources:
+            if text:
+                self._hire(resources, text, None, min(self._size, _MOST_TEXT_WORKERS), _TEXT_BACKLOG)
+            if code:
+                folder = tempfile.TemporaryDirectory(prefix="evalrun-grading-", ignore_cleanup_errors=True)
+                confinement = choose_confinement(
+                    Path(resources.enter_context(folder)), _private_paths(code), allow_none=self._options.unconfined
+                )
+                self.confinement = confinement.level
+                self._hire(resources, code, confinement, self._size, backlog=1)
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    def submit(self, answer: Answer, *, reasoning_open: bool = False) -> None:
+        """Never blocks. `reasoning_open`: the prompt ended inside an opened reasoning tag."""
+        sample = answer.sample
+        problem = self._problems[sample.task, sample.problem]
+        job = Job(sample.task, problem, answer.text, reasoning_open, truncated=answer.finish_reason == "length")
+        self._crews[sample.task].submit(job, functools.partial(self._deliver, sample))
+        self.pending += 1
+
+    def poll(self) -> list[Verdict]:
+        """The verdicts that are ready. Never blocks."""
+        verdicts = [self._verdicts.get() for _ in range(self._verdicts.qsize())]
+        self.pending -= len(verdicts)
+        return verdicts
+
+    def wait(self, timeout_seconds: float) -> list[Verdict]:
+        """Blocks until there is a verdict or the time is up."""
+        try:
+            first = self._verdicts.get(timeout=max(0, timeout_seconds))
+        except queue.Empty:
+            return []
+        self.pending -= 1
+        return [first, *self.poll()]
+
+    def _hire(
+        self,
+        resources: contextlib.ExitStack,
+        benchmarks: Sequence[Benchmark],
+        confinement: Confinement | None,
+        size: int,
+        backlog: int,
+    ) -> None:
+        tasks = {benchmark.settings.name: (benchmark.settings, benchmark.definition) for benchmark in benchmarks}
+        crew = Crew(Setup(tasks, self._grading, self._options, confinement), size, backlog)
+        resources.callback(crew.close)
+        self._crews |= dict.fromkeys(tasks, crew)
+
+    def _deliver(self, sample: SampleId, finding: Finding) -> None:
+        self._verdicts.put(Verdict(sample, self._grading, finding.outcome, finding.extracted, finding.detail))
+
+
+def _private_paths(benchmarks: Sequence[Benchmark]) -> list[Path]:
+    """Where the expected outputs lie."""
+    files = {problem.tests.file for benchmark in benchmarks for problem in benchmark.problems if problem.tests}
+    return sorted(path.absolute() for path in files | {Path(benchmark.source) for benchmark in benchmarks})

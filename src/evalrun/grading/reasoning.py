@@ -1,0 +1,63 @@
+"""Where a model's reasoning ends and its answer begins."""
+
+import re
+
+_PAIRS = (
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),  # EXAONE Deep
+    ("<seed:think>", "</seed:think>"),
+    ("[THINK]", "[/THINK]"),  # Mistral
+    ("◁think▷", "◁/think▷"),  # Kimi
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker, Sky-T1
+    ("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
+    ("<|channel>thought", "<channel|>"),  # Gemma 4
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),  # gpt-oss
+)
+# gpt-oss may name a format between the channel and its message.
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>final\b[^\n]{0,60}?<\|message\|>")
+# The markers that some models put around the answer itself.
+_WRAPPERS = re.compile(r"<\|(?:return|end|im_end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>|</?answer>")
+
+
+def opens_reasoning(prompt_text: str) -> bool:
+    """Whether a templated prompt ends with an opening tag. A tag that the question merely mentions does not count."""
+    return prompt_text.rstrip().removesuffix("<|message|>").endswith(tuple(opening for opening, _ in _PAIRS))
+
+
+def closes_reasoning(text: str) -> bool:
+    return _answer_start(text) is not None
+
+
+def final_text(text: str, *, reasoning_open: bool = False) -> str | None:
+    """The text after the reasoning, all of it if there is no reasoning, or None if the reasoning never ends."""
+    start = _answer_start(text)
+    if start is None and reasoning_open:
+        return None
+    answer = text[start:]
+    reopened = [at for opening, _ in _PAIRS if (at := _opening_at(answer, opening)) is not None]
+    if reopened:
+        # What a model said between two spells of reasoning is its answer so far.
+        answer = answer[: min(reopened)]
+        if start is None or not answer.strip():
+            return None
+    return _WRAPPERS.sub("\n", answer)
+
+
+def lighteval_text(text: str) -> str:
+    """The text as lighteval grades it: only complete pairs of think tags are removed."""
+    while (start := text.find("<think>")) >= 0 and (end := text.find("</think>", start)) >= 0:
+        text = text[:start] + text[end + len("</think>") :]
+    return text
+
+
+def _answer_start(text: str) -> int | None:
+    ends = [at + len(closing) for _, closing in _PAIRS if (at := text.rfind(closing)) >= 0]
+    ends += [match.end() for match in _FINAL_CHANNEL.finditer(text)]
+    return max(ends, default=None)
+
+
+def _opening_at(text: str, opening: str) -> int | None:
+    """A tag straight after a quotation mark is being talked about, not used."""
+    match = re.search(rf"(?<![`'\"]){re.escape(opening)}", text) if opening in text else None
+    return match.start() if match else None

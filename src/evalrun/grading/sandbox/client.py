@@ -1,0 +1,148 @@
+"""Starts a fork server, and runs programs in its confined children."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
+from typing import IO, Literal
+
+from evalrun.grading.interpreter import import_path, last_line
+from evalrun.grading.sandbox.server import CONFINED, REPLY
+from evalrun.grading.sandbox.watch import Breach, Limits, Watch
+
+Level = Literal["landlock+seccomp", "seccomp", "none"]
+
+_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME")
+# The kernel leaves room for the stack when a program starts, so a larger one takes a second start.
+_WITH_STACK = """\
+import os, resource, sys
+hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
+resource.setrlimit(resource.RLIMIT_STACK, (int(sys.argv[1]) if hard < 0 else min(int(sys.argv[1]), hard), hard))
+os.execv(sys.executable, sys.argv[2:])"""
+_SERVE = """\
+import sys
+sys.path[:] = sys.argv[2:]
+from evalrun.grading.sandbox.server import main
+main(sys.argv[1])"""
+
+
+class SandboxFailure(Exception):
+    """The sandbox failed, which says nothing about the program."""
+
+
+@dataclass(frozen=True)
+class Confinement:
+    level: Level
+    folder: Path
+    """Where scratch folders are made."""
+    private: Sequence[Path] = ()
+    """Paths to hide even if they lie among Python's libraries."""
+
+
+@dataclass(frozen=True)
+class Run:
+    exit_code: int
+    """Negative for a signal."""
+    breach: Breach | None
+    stdout: bytes
+    stderr_tail: str
+    report: bytes
+
+
+class Sandbox:
+    """`runner` names the module that runs in each child. The server ends with the thread that starts it."""
+
+    def __init__(self, runner: str, confinement: Confinement, *, memory_bytes: int, stack_bytes: int) -> None:
+        self._scratch = Path(mkdtemp(prefix="scratch-", dir=confinement.folder))
+        setup = {
+            "runner": runner,
+            "level": confinement.level,
+            "private": [str(path) for path in confinement.private],
+            "memory_bytes": memory_bytes,
+            "parent": os.getpid(),
+        }
+        python = [sys.executable, "-S", "-P", "-B", "-c"]
+        inherited = {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ}
+        self._connection, theirs = socket.socketpair()
+        with theirs, TemporaryFile(dir=confinement.folder) as log:
+            self._server = subprocess.Popen(
+                [*python, _WITH_STACK, str(stack_bytes), *python, _SERVE, json.dumps(setup), *import_path()],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                cwd=self._scratch,
+                env=_ENVIRONMENT | inherited | {"HOME": str(self._scratch), "TMPDIR": str(self._scratch)},
+            )
+            theirs.close()
+            try:
+                self._reply()
+            except SandboxFailure:
+                self.close()
+                raise SandboxFailure(last_line(log) or "the fork server did not start") from None
+
+    def run(self, request: bytes, stdin: bytes, limits: Limits) -> Run:
+        with contextlib.ExitStack() as ours:
+            with contextlib.ExitStack() as theirs:
+                pipes = [os.pipe() for _ in range(3)]
+                for reader, writer in pipes:
+                    ours.callback(os.close, reader)
+                    theirs.callback(os.close, writer)
+                first, last = (theirs.enter_context(_sealed(data)).fileno() for data in (stdin, request))
+                socket.send_fds(self._connection, [b"."], [first, *(writer for _, writer in pipes), last])
+            pid, _ = self._reply()
+            watch = Watch(pid, limits, self._scratch, [reader for reader, _ in pipes])
+            if breach := watch.until_exit(self._connection.fileno()):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            exit_code, cpu_seconds = self._reply()
+        self._empty_scratch()
+
+        stderr = watch.stderr.decode(errors="replace")
+        if breach is None and exit_code in (-signal.SIGKILL, -signal.SIGTERM):
+            raise SandboxFailure("the program was killed from outside; the node may have run out of memory")
+        if not watch.report.startswith(CONFINED):
+            raise SandboxFailure(stderr.strip() or "the program did not start")
+        breach = breach or ("cpu" if cpu_seconds > limits.cpu_seconds else None)
+        return Run(exit_code, breach, bytes(watch.stdout), stderr, bytes(watch.report[len(CONFINED) :]))
+
+    def close(self) -> None:
+        self._server.kill()
+        self._server.wait()
+        self._connection.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _reply(self) -> tuple[int, float]:
+        reply = self._connection.recv(REPLY.size, socket.MSG_WAITALL)
+        if len(reply) < REPLY.size:
+            raise SandboxFailure("the fork server died")
+        number, seconds = REPLY.unpack(reply)
+        return number, seconds
+
+    def _empty_scratch(self) -> None:
+        for entry in self._scratch.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+
+
+@contextlib.contextmanager
+def _sealed(data: bytes) -> Iterator[IO[bytes]]:
+    """A file that cannot be changed. Like a judge's input file, and unlike a pipe, it has a size and can seek."""
+    in_memory = hasattr(os, "memfd_create")
+    with os.fdopen(os.memfd_create("in", os.MFD_ALLOW_SEALING), "w+b") if in_memory else TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        if in_memory:
+            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
+        yield file

@@ -1,0 +1,102 @@
+"""Which system calls a process may make: https://docs.kernel.org/userspace-api/seccomp_filter.html
+
+The filter is assembled here because libseccomp is a system library, which a user cannot install on a cluster's nodes.
+"""
+
+import ctypes
+import errno
+import os
+import platform
+import struct
+import sys
+
+from evalrun.grading.sandbox import kernel
+from evalrun.grading.sandbox.syscalls import CONDITIONAL, FILES, HARMLESS
+
+# Each machine's column in the table of numbers, and its AUDIT_ARCH value.
+_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+_PR_SET_SECCOMP, _MODE_FILTER = 22, 2
+_NUMBER_OFFSET, _ARCH_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+_CLONE_THREAD = 0x10000
+# F_DUPFD, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC. F_SETOWN would send signals, and locks block others.
+_FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)
+# TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+_IOCTL_COMMANDS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+
+Code = list[bytes]
+
+
+class Filter:
+    """Built once, and enforced in each fork. Whatever it does not name fails with EPERM."""
+
+    def __init__(self, *, files: bool) -> None:
+        if sys.platform != "linux" or platform.machine() not in _MACHINES:
+            raise OSError(errno.ENOSYS, f"no seccomp filter for {sys.platform} on {platform.machine()}")
+        code = assemble(platform.machine(), files=files)
+        self._buffer = ctypes.create_string_buffer(b"".join(code))
+        self._program = struct.pack("HP", len(code), ctypes.addressof(self._buffer))
+
+    def enforce(self) -> None:
+        kernel.renounce_privileges()
+        kernel.prctl(_PR_SET_SECCOMP, _MODE_FILTER, self._program)
+
+
+def assemble(machine: str, *, files: bool) -> Code:
+    column, arch = _MACHINES[machine]
+    allow, refuse, pretend = _return(0x7FFF0000), _fail(errno.EPERM), _fail(0)
+    rules = dict.fromkeys(HARMLESS, allow) | {
+        "clone": _argument(0, mask=_CLONE_THREAD) + _when(_CLONE_THREAD, allow),
+        # Its flags lie in memory, out of a filter's sight. On ENOSYS, libc falls back to clone.
+        "clone3": _fail(errno.ENOSYS),
+        "fcntl": _argument(1) + _when_any(_FCNTL_COMMANDS, allow),
+        "ioctl": _argument(1) + _when_any(_IOCTL_COMMANDS, allow),
+        # Programs raise their stack or memory limit as a matter of course. That succeeds, and changes nothing.
+        "setrlimit": pretend,
+        "prlimit64": _argument(0) + _when(0, _when_null(2, allow) + pretend),
+    }
+    if files:
+        # Landlock takes O_TRUNC for a write only if the file is opened for writing.
+        modes = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC, os.O_RDWR | os.O_TRUNC)
+        rules |= dict.fromkeys(FILES, allow)
+        for name, flags in (("open", 1), ("openat", 2)):
+            rules[name] = _argument(flags, mask=os.O_ACCMODE | os.O_TRUNC) + _when_any(modes, allow)
+
+    numbers = HARMLESS | FILES | CONDITIONAL
+    code = [*_load(_ARCH_OFFSET), _instruction(0x15, arch, if_true=1), *refuse, *_load(_NUMBER_OFFSET)]
+    for name, rule in rules.items():
+        if (number := numbers[name][column]) is not None:
+            code += _when(number, rule if len(rule) == 1 else rule + refuse)
+    return code + refuse
+
+
+def _instruction(operation: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, if_true, if_false, value)
+
+
+def _load(offset: int) -> Code:
+    return [_instruction(0x20, offset)]
+
+
+def _argument(index: int, mask: int = 0xFFFFFFFF) -> Code:
+    """Load the low half of an argument."""
+    return [*_load(_ARGUMENTS_OFFSET + 8 * index), _instruction(0x54, mask)]
+
+
+def _when(value: int, then: Code) -> Code:
+    return [_instruction(0x15, value, if_false=len(then)), *then]
+
+
+def _when_any(values: tuple[int, ...], then: Code) -> Code:
+    return [instruction for value in values for instruction in _when(value, then)]
+
+
+def _when_null(index: int, then: Code) -> Code:
+    return _argument(index) + _when(0, _load(_ARGUMENTS_OFFSET + 8 * index + 4) + _when(0, then))
+
+
+def _return(action: int) -> Code:
+    return [_instruction(0x06, action)]
+
+
+def _fail(code: int) -> Code:
+    return _return(0x00050000 | code)

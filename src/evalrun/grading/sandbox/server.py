@@ -1,0 +1,110 @@
+"""The fork server: a clean, warm interpreter that forks one confined child for each run.
+
+A fork inherits all of its parent's memory. So this process starts with an empty environment, and passes on the
+descriptors of programs and tests without ever reading them.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import resource
+import signal
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from evalrun.grading.sandbox import kernel, landlock, preload, readable, seccomp
+
+REPLY = struct.Struct("qd")
+"""First the child's pid, then its exit code and CPU seconds."""
+CHANNELS = 5
+"""The child's descriptors: stdin, stdout, stderr, REPORT_FD and REQUEST_FD."""
+REPORT_FD, REQUEST_FD = 3, 4
+CONFINED = b"+"
+"""The first byte of a report, written before any untrusted code runs. Without it, a failure is the sandbox's."""
+FILE_BYTES = 64 << 20
+_OPEN_FILES = 64
+
+
+class _Server:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        # The runner's `prepare()` runs before confinement, and returns what to call under it.
+        self._runner = importlib.import_module(setup["runner"])
+        self._memory_bytes: int = setup["memory_bytes"]
+        self._guards: list[landlock.Ruleset | seccomp.Filter] = []
+        packages = preload.common_modules()
+        folders = readable.import_folders()
+        if setup["level"] == "landlock+seccomp":
+            paths = readable.readable_paths(packages, map(Path, setup["private"]))
+            self._guards = [landlock.Ruleset(paths, folders, Path.cwd()), seccomp.Filter(files=True)]
+        elif setup["level"] == "seccomp":
+            preload.instead_of_files()
+            self._guards = [seccomp.Filter(files=False)]
+        sys.path[:] = map(str, folders)
+
+    def serve(self, connection: socket.socket) -> None:
+        own_pid = os.getpid()
+        # A collection in a child would otherwise touch, and so copy, every page that it inherited.
+        gc.freeze()
+        connection.sendall(REPLY.pack(own_pid, 0))
+        while fds := socket.recv_fds(connection, 1, CHANNELS)[1]:
+            if (pid := os.fork()) == 0:
+                connection.detach()
+                self._become_child(fds, own_pid)
+            for fd in fds:
+                os.close(fd)
+            connection.sendall(REPLY.pack(pid, 0))
+            _, status, usage = os.wait4(pid, 0)
+            # Only an unconfined program can have children.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+            connection.sendall(REPLY.pack(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime))
+
+    def _become_child(self, fds: list[int], server_pid: int) -> NoReturn:
+        status = 1
+        try:
+            kernel.die_with(server_pid)
+            os.setpgid(0, 0)
+            run = self._confine(fds)
+            os.write(REPORT_FD, CONFINED)
+            status = run()
+        except BaseException as error:
+            os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+        finally:
+            os._exit(status)
+
+    def _confine(self, fds: list[int]) -> Callable[[], int]:
+        for target, fd in enumerate(fds):
+            os.dup2(fd, target)
+            os.close(fd)
+        run: Callable[[], int] = self._runner.prepare()
+        _cap(resource.RLIMIT_CORE, 0)
+        _cap(resource.RLIMIT_FSIZE, FILE_BYTES)
+        if sys.platform == "linux":
+            _cap(resource.RLIMIT_AS, self._memory_bytes)
+        for guard in self._guards:
+            guard.enforce()
+        return run
+
+
+def _cap(kind: int, value: int) -> None:
+    _, hard = resource.getrlimit(kind)
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(kind, (value, value))
+
+
+def main(argument: str) -> None:
+    setup = json.loads(argument)
+    kernel.die_with(setup["parent"])
+    kernel.yield_memory_first()
+    # With these numbers taken, a child can move its channels into place without overwriting anything that it needs.
+    for fd in (REPORT_FD, REQUEST_FD):
+        os.dup2(1, fd)
+    server = _Server(setup)
+    _cap(resource.RLIMIT_NOFILE, _OPEN_FILES)
+    server.serve(socket.socket(fileno=0))

@@ -1,0 +1,100 @@
+"""Holds a running program to its limits, and collects what it writes."""
+
+import contextlib
+import os
+import select
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from evalrun.grading.sandbox.server import FILE_BYTES
+
+Breach = Literal["cpu", "sleep", "output", "disk"]
+
+SCRATCH_FILES = 1000
+_LOOK_SECONDS = 0.02
+_TAIL_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_seconds: float
+    sleep_seconds: float
+    """The wall-clock backstop. It runs only while no thread wants a CPU, so a busy node does not use it up."""
+    output_bytes: int
+
+
+class Watch:
+    def __init__(self, pid: int, limits: Limits, scratch: Path, pipes: Sequence[int]) -> None:
+        self._pid, self._limits, self._scratch = pid, limits, scratch
+        self._received = {fd: bytearray() for fd in pipes}
+        self.stdout, self.stderr, self.report = self._received.values()
+        self._slept_seconds = 0.0
+
+    def until_exit(self, exit_fd: int) -> Breach | None:
+        """Returns when `exit_fd` is readable and the pipes are empty, or at once at a breach."""
+        poller = select.poll()
+        for fd in (*self._received, exit_fd):
+            poller.register(fd, select.POLLIN)
+        looked_at = time.monotonic()
+        while True:
+            ready = [fd for fd, _ in poller.poll(_LOOK_SECONDS * 1000)]
+            if ready == [exit_fd]:
+                return "disk" if self._over_quota([]) else None
+            for fd in ready:
+                if fd != exit_fd and not self._receive(fd):
+                    poller.unregister(fd)
+            if max(len(self.stdout), len(self.report)) > self._limits.output_bytes:
+                return "output"
+            if (elapsed := time.monotonic() - looked_at) >= _LOOK_SECONDS:
+                looked_at += elapsed
+                # A long gap means that this process was starved or suspended, and says nothing of the program.
+                if breach := self._look(min(elapsed, 5 * _LOOK_SECONDS)):
+                    return breach
+
+    def _receive(self, fd: int) -> bool:
+        chunk = os.read(fd, 1 << 16)
+        self._received[fd] += chunk
+        del self.stderr[:-_TAIL_BYTES]
+        return bool(chunk)
+
+    def _look(self, elapsed_seconds: float) -> Breach | None:
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            process = psutil.Process(self._pid)
+            if sum(process.cpu_times()[:2]) > self._limits.cpu_seconds:
+                return "cpu"
+            if not _wants_cpu(process):
+                self._slept_seconds += elapsed_seconds
+        if self._slept_seconds > self._limits.sleep_seconds:
+            return "sleep"
+        return "disk" if self._over_quota(_deleted_files(self._pid)) else None
+
+    def _over_quota(self, deleted_sizes: list[int]) -> bool:
+        sizes = deleted_sizes
+        with os.scandir(self._scratch) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    sizes.append(entry.stat().st_size)
+                if len(sizes) > SCRATCH_FILES:
+                    return True
+        return sum(sizes) > FILE_BYTES
+
+
+def _wants_cpu(process: psutil.Process) -> bool:
+    threads = [psutil.Process(thread.id) for thread in process.threads()] if psutil.LINUX else [process]
+    return any(thread.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for thread in threads)
+
+
+def _deleted_files(pid: int) -> list[int]:
+    """The sizes of temporary files, which take up space without being in any folder."""
+    sizes = {}
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            if (target := str(link.readlink())).endswith(" (deleted)") and not target.startswith("/memfd:"):
+                status = link.stat()
+                sizes[status.st_ino] = status.st_size
+    return list(sizes.values())

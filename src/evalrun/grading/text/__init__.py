@@ -1,0 +1,1 @@
+"""Grades maths, multiple choice and users' own tasks through lighteval's metrics."""

@@ -1,0 +1,48 @@
+"""A worker process: grades the jobs that the pool sends it, one at a time."""
+
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+from evalrun.grading.job import Finding, Job, Setup
+from evalrun.grading.reasoning import final_text, lighteval_text
+from evalrun.grading.sandbox import kernel
+from evalrun.samples import Grading
+
+
+class Grader(Protocol):
+    def grade(self, job: Job, text: str) -> Finding:
+        """`text` is the part of the job's answer that counts."""
+
+
+def main(fd: int, parent_pid: int) -> None:
+    """An exception ends the process. The pool reads it from stderr, and tries the job again in a fresh worker."""
+    kernel.die_with(parent_pid)
+    kernel.yield_memory_first()
+    connection = Connection(fd)
+    setup: Setup = connection.recv()
+    grader = _grader(setup)
+    connection.send(None)
+    while True:
+        connection.send(_judge(grader, connection.recv(), setup.grading))
+
+
+def _judge(grader: Grader, job: Job, grading: Grading) -> Finding:
+    text = final_text(job.text, reasoning_open=job.reasoning_open) if grading == "final" else lighteval_text(job.text)
+    if text is None:
+        if job.truncated:
+            return Finding("cut_off", "the token limit came inside the reasoning")
+        return Finding("no_answer", "the reasoning never ends")
+    finding = grader.grade(job, text)
+    if job.truncated and (finding.outcome == "no_answer" or finding.detail.startswith("test 1: SyntaxError")):
+        return Finding("cut_off", "the token limit came before a whole answer")
+    return finding
+
+
+def _grader(setup: Setup) -> Grader:
+    if setup.confinement is not None:
+        from evalrun.grading.code.grader import CodeGrader
+
+        return CodeGrader(setup)
+    from evalrun.grading.text.grader import TextGrader
+
+    return TextGrader(setup)
