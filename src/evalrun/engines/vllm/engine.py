@@ -1,0 +1,121 @@
+"""The Engine that evalrun starts itself."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from evalrun.config.sampling import SamplingSettings
+from evalrun.engines import cpu
+from evalrun.engines.vllm.process import HostProcess
+from evalrun.engines.vllm.wire import Abort, Ready, Start, Steps, Submit
+from evalrun.samples import FinishReason, Request, SampleId
+from evalrun.scheduling.view import Capacity, Output, Update
+
+_WAIT_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Launch:
+    engine_args: Mapping[str, Any]
+    sampling: SamplingSettings
+    on_cpu: bool
+    devices: Sequence[str]
+    """CUDA_VISIBLE_DEVICES entries. With none, the variable stays as it is."""
+    log_file: Path
+    stall_seconds: float
+
+
+class VllmEngine:
+    def __init__(self, launch: Launch, while_starting: Callable[[str], None]) -> None:
+        """Waits for as long as the engine lives. `while_starting` gets the log's last line, and may raise."""
+        self._stall_seconds = launch.stall_seconds
+        self._tickets: dict[SampleId, int] = {}
+        self._samples: dict[int, SampleId] = {}
+        self._next_ticket = itertools.count()
+        self._host = HostProcess(environment(launch), launch.log_file)
+        try:
+            sampling = launch.sampling.model_dump(exclude={"max_new_tokens", "seed"})
+            self._host.send(Start(dict(launch.engine_args), sampling))
+            while not (messages := self._host.receive(_WAIT_SECONDS)):
+                while_starting((self._host.log_tail(1000).strip().splitlines() or [""])[-1])
+        except BaseException:
+            self._host.close()
+            raise
+        ready = cast(Ready, messages[0])
+        self.capacity = Capacity(ready.kv_tokens, ready.block_tokens, ready.max_num_seqs, ready.tokens_per_step)
+        self._silent_seconds = 0.0
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def submit(self, request: Request, generated: Sequence[int]) -> None:
+        ticket = next(self._next_ticket)
+        self._tickets[request.sample], self._samples[ticket] = ticket, request.sample
+        tokens = [*request.prompt, *generated]
+        self._host.send(Submit(ticket, tokens, bool(generated), request.max_tokens - len(generated), request.seed))
+
+    def abort(self, samples: Collection[SampleId]) -> None:
+        tickets = [self._tickets.pop(sample) for sample in samples if sample in self._tickets]
+        for ticket in tickets:
+            del self._samples[ticket]
+        self._host.send(Abort(tickets))
+
+    def poll(self) -> Update:
+        started = self.now()
+        messages = cast(list[Steps], self._host.receive(_WAIT_SECONDS))
+        # Only time spent waiting counts, so that a job that was suspended does not look like a hang.
+        waited_seconds = min(self.now() - started, 2 * _WAIT_SECONDS)
+        self._silent_seconds = self._silent_seconds + waited_seconds if self._samples and not messages else 0
+        if self._silent_seconds > self._stall_seconds:
+            raise self._host.failure(f"The engine hung: no step for {self._stall_seconds:g} s (engine.stall_seconds)")
+        return self._merge(messages)
+
+    def close(self) -> None:
+        self._host.close()
+
+    def _merge(self, messages: Sequence[Steps]) -> Update:
+        outputs: dict[int, Output] = {}
+        dropped_tokens = 0
+        for message in messages:
+            for ticket, tokens, reason in message.outputs:
+                if (sample := self._samples.get(ticket)) is None:
+                    dropped_tokens += len(tokens)
+                    continue
+                if reason is not None:
+                    if reason not in ("stop", "length"):
+                        raise self._host.failure(f"The engine gave up a sample ({reason})")
+                    del self._samples[ticket], self._tickets[sample]
+                if earlier := outputs.get(ticket):
+                    tokens = [*earlier.tokens, *tokens]
+                outputs[ticket] = Output(sample, tokens, cast(FinishReason | None, reason))
+        usage = next((message.cache_usage for message in reversed(messages) if message.cache_usage is not None), None)
+        return Update(
+            outputs=list(outputs.values()),
+            steps=sum(message.steps for message in messages),
+            preemptions=sum(message.preemptions for message in messages),
+            # What the engine made of a sample after we paused it will be made again.
+            recomputed_tokens=dropped_tokens + sum(message.recomputed_tokens for message in messages),
+            used_tokens=None if usage is None else round(usage * self.capacity.kv_tokens),
+        )
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        # One engine lives on one node, so nothing need listen beyond it.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        # vLLM gives up after 10 minutes, and DeepSeek-R1 needs 13. A dead engine is noticed without a time limit.
+        "VLLM_ENGINE_READY_TIMEOUT_S": "86400",
+    }
+    variables = defaults | dict(os.environ) | {"PYTHONUNBUFFERED": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
+    if launch.on_cpu:
+        # VLLM_TARGET_DEVICE=cpu would bypass platform plugins, and VLLM_PLUGINS could leave ours out.
+        kept = {name: value for name, value in variables.items() if name not in ("VLLM_TARGET_DEVICE", "VLLM_PLUGINS")}
+        # vLLM takes an empty list of devices for a GPU that is yet to come, and would keep Triton on.
+        return kept | {cpu.SWITCH: "1", "CUDA_VISIBLE_DEVICES": "-1"}
+    return variables | ({"CUDA_VISIBLE_DEVICES": ",".join(launch.devices)} if launch.devices else {})

@@ -1,0 +1,69 @@
+"""The host process. It leads a process group, which it ends when anything fails or evalrun is gone."""
+
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+from evalrun.engines.vllm.wire import Abort, Message, Start, Submit, pack, unpack
+
+if TYPE_CHECKING:
+    from evalrun.engines.vllm.core import Core
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    commands: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    _in_thread(lambda: _receive(connection, commands))
+    _then_end_group(lambda: _serve(connection, commands))
+
+
+def _receive(connection: socket.socket, commands: queue.SimpleQueue[Message]) -> None:
+    """Reads during start-up too, since the end of the stream is how we learn that evalrun has died."""
+    buffer = bytearray()
+    while received := connection.recv(1 << 20):
+        buffer += received
+        for command in unpack(buffer):
+            commands.put(command)
+
+
+def _serve(connection: socket.socket, commands: queue.SimpleQueue[Message]) -> None:
+    from evalrun.engines.vllm.core import Core
+
+    core = Core(cast(Start, commands.get()))
+    connection.sendall(pack(core.ready()))
+    _in_thread(lambda: _obey(core, commands))
+    while True:
+        connection.sendall(pack(core.next_steps()))
+
+
+def _obey(core: "Core", commands: queue.SimpleQueue[Message]) -> None:
+    while True:
+        match commands.get():
+            case Submit() as submission:
+                core.submit(submission)
+            case Abort(tickets):
+                core.abort(tickets)
+
+
+def _in_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=_then_end_group, args=(work,), daemon=True).start()
+
+
+def _then_end_group(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

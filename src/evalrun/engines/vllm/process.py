@@ -1,0 +1,95 @@
+"""evalrun's end of the host process: its start, its messages, its log and its end."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from evalrun.engines.protocol import EngineFailed
+from evalrun.engines.vllm.wire import Message, pack, unpack
+
+_LOG_TAIL_BYTES = 4 << 20
+_EXIT_SECONDS = 3
+
+
+class HostProcess:
+    def __init__(self, environment: Mapping[str, str], log_file: Path) -> None:
+        self._log_file = log_file
+        self._inbox, self._outbox = bytearray(), bytearray()
+        self._socket, theirs = socket.socketpair()
+        with theirs, log_file.open("ab") as log:
+            self._log_start = log.tell()
+            # Its own session keeps a Ctrl-C from it. -P keeps the user's files from shadowing modules.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "evalrun.engines.vllm.host", str(theirs.fileno())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._socket.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+
+    def send(self, message: Message) -> None:
+        """Never blocks, so that a host that hangs cannot hang us."""
+        self._outbox += pack(message)
+        self._flush()
+
+    def receive(self, wait_seconds: float) -> list[Message]:
+        self._flush()
+        self._selector.select(0.001 if self._outbox else wait_seconds)
+        ended = False
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            while received := self._socket.recv(1 << 18):
+                self._inbox += received
+            ended = True
+        messages = list(unpack(self._inbox))
+        # vLLM's forked processes keep the socket open, so the host's death need not end the stream.
+        if not messages and (ended or self._process.poll() is not None):
+            raise self.failure("The engine died")
+        return messages
+
+    def failure(self, what: str) -> EngineFailed:
+        return EngineFailed(f"{what}. Its log is {self._log_file}.", self.log_tail(_LOG_TAIL_BYTES))
+
+    def log_tail(self, size_bytes: int) -> str:
+        with self._log_file.open("rb") as log:
+            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - size_bytes))
+            return log.read().decode(errors="replace")
+
+    def close(self) -> None:
+        """The engine holds nothing that is worth a graceful end. Waiting lets the next one find the memory free."""
+        if self._socket.fileno() < 0:
+            return
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._selector.close()
+        self._socket.close()
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self._group_is_alive() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self._process.poll()
+
+    def _group_is_alive(self) -> bool:
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getpgid(pid) == self._process.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
+
+    def _flush(self) -> None:
+        # A broken connection shows in `receive`.
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            while self._outbox:
+                del self._outbox[: self._socket.send(self._outbox, socket.MSG_NOSIGNAL)]

@@ -1,0 +1,62 @@
+"""The messages between evalrun and the host: MessagePack, each after its length."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+_LENGTH_BYTES = 4
+
+
+class Message(msgspec.Struct, tag=True, array_like=True):
+    pass
+
+
+class Start(Message):
+    engine_args: dict[str, Any]
+    sampling: dict[str, Any]
+
+
+class Submit(Message):
+    ticket: int
+    """New for each submission, so that late output of an aborted one is told from that of its successor."""
+    tokens: list[int]
+    continued: bool
+    max_tokens: int
+    seed: int
+
+
+class Abort(Message):
+    tickets: list[int]
+
+
+class Ready(Message):
+    kv_tokens: int
+    block_tokens: int
+    max_num_seqs: int
+    tokens_per_step: int
+
+
+class Steps(Message):
+    outputs: list[tuple[int, list[int], str | None]]
+    """Ticket, new tokens and vLLM's finish reason."""
+    steps: int
+    preemptions: int
+    recomputed_tokens: int
+    cache_usage: float | None
+
+
+_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Start | Submit | Abort | Ready | Steps)
+
+
+def pack(message: Message) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return len(body).to_bytes(_LENGTH_BYTES, "big") + body
+
+
+def unpack(buffer: bytearray) -> Iterator[Message]:
+    """Take the whole messages off the front of `buffer`."""
+    while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES], "big")):
+        message = _decoder.decode(buffer[_LENGTH_BYTES:end])
+        del buffer[:end]
+        yield message

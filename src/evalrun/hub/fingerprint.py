@@ -1,0 +1,61 @@
+"""Telling one local checkpoint from another without reading hundreds of gigabytes."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from evalrun.errors import BadInput
+
+_READ_WHOLE = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "vocab.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "chat_template.*",
+)
+_SAMPLED = ("*.safetensors", "pytorch_model*.bin", "consolidated*.pt")
+_SAMPLE_BYTES = 4096
+_EVEN_SAMPLES = 256
+_MAX_HEADER_BYTES = 100 << 20
+
+
+def fingerprint(folder: Path) -> str:
+    """Contents count, dates and the folder's name do not: a copy is the same model, an overwritten one is not.
+
+    Weights are sampled, in every tensor. Training changes a tensor throughout, if at all.
+    """
+    digest = hashlib.sha256()
+    try:
+        for file in _matching(folder, _READ_WHOLE):
+            digest.update(file.name.encode() + file.read_bytes())
+        for file in _matching(folder, _SAMPLED):
+            size = file.stat().st_size
+            digest.update(f"{file.name}{size}".encode())
+            with file.open("rb", buffering=0) as weights:
+                for offset in sorted({*range(0, size, size // _EVEN_SAMPLES + 1), *_tensor_offsets(weights)}):
+                    weights.seek(offset)
+                    digest.update(weights.read(_SAMPLE_BYTES))
+    except OSError as error:
+        raise BadInput(f"Cannot read the model in {folder}: {error}. Check its permissions.") from error
+    return digest.hexdigest()[:16]
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+
+
+def _tensor_offsets(weights: BinaryIO) -> Iterator[int]:
+    """The start and the end of each tensor of a safetensors file. Other formats have none."""
+    header_bytes = int.from_bytes(weights.read(8), "little")
+    try:
+        header = json.loads(weights.read(header_bytes)) if header_bytes < _MAX_HEADER_BYTES else {}
+        spans = [tensor["data_offsets"] for name, tensor in header.items() if name != "__metadata__"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return
+    for start, end in spans:
+        yield 8 + header_bytes + start
+        yield 8 + header_bytes + max(start, end - _SAMPLE_BYTES)

@@ -1,0 +1,56 @@
+"""From conversations to token ids, and from token ids to text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrun.errors import BadInput
+from evalrun.samples import FinishReason
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    tokens: Sequence[int]
+
+
+class Tokenizer:
+    def __init__(self, folder: Path, *, trust_remote_code: bool = False) -> None:
+        from transformers import AutoTokenizer
+
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise BadInput(
+                    f"{folder} brings code of its own. To run it, add vllm.trust_remote_code=true."
+                ) from error
+            reason = " ".join(str(error).split())[:200]
+            raise BadInput(f"Cannot load the tokenizer in {folder} ({reason}). Copy its files there.") from error
+        # Without a vocabulary file, transformers builds a tokenizer that knows only the special tokens.
+        if len(self._tokenizer) <= len(self._tokenizer.added_tokens_decoder) + 1:
+            raise BadInput(f"{folder} has no tokenizer. Copy tokenizer.json and tokenizer_config.json there.")
+        # The planner checks lengths against the model. The tokenizer's own figure is often lower, and only warns.
+        self._tokenizer.model_max_length = int(1e30)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self._tokenizer.chat_template)
+
+    def prompt(self, messages: Sequence[Mapping[str, str]]) -> Prompt:
+        if not self.has_chat_template:
+            text = "\n\n".join(message["content"] for message in messages)
+            return Prompt(text, self._tokenizer.encode(text, add_special_tokens=True))
+        try:
+            text = self._tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=True)
+        except Exception as error:
+            raise BadInput(
+                f"The model's chat template refuses the prompt: {error}. Check model.system_prompt."
+            ) from error
+        # The template writes the BOS token itself. Adding special tokens would give R1 a second one.
+        return Prompt(text, self._tokenizer.encode(text, add_special_tokens=False))
+
+    def answer(self, tokens: Sequence[int], finish_reason: FinishReason) -> str:
+        """Special tokens stay, since some models mark their reasoning with them. The token that ended it goes."""
+        kept = tokens[:-1] if finish_reason == "stop" else tokens
+        return str(self._tokenizer.decode(list(kept), skip_special_tokens=False, clean_up_tokenization_spaces=False))
