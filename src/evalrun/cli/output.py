@@ -1,11 +1,15 @@
 """Results go to stdout. Progress and logs go to stderr."""
 
 import json
+from typing import TYPE_CHECKING
 
 import yaml
 from rich.console import Console
 
 from evalrun.config.settings import Settings
+
+if TYPE_CHECKING:
+    from evalrun.reporting.results import Results
 
 
 def stdout() -> Console:
@@ -26,3 +30,11 @@ def print_settings(settings: Settings, *, as_json: bool) -> None:
         print_json(tree)
     else:
         print(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True), end="")
+
+
+def print_results(results: "Results", *, as_json: bool) -> None:
+    from evalrun.reporting.results_view import render_results
+
+    if as_json:
+        print_json(results.to_json())
+    (stderr() if as_json else stdout()).print(render_results(results))

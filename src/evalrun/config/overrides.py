@@ -59,7 +59,7 @@ def rewrite(arguments: Sequence[str], presets: Presets) -> Overrides:
             continue
         if key in ("hardware", "engine"):
             presets.require(key, value)
-        for full_key in _spread(key, tasks):
+        for full_key in spread(key, tasks):
             if argument.startswith("~"):
                 overrides.hydra.append(argument.replace(key, full_key, 1))
             elif is_text(full_key):
@@ -72,7 +72,7 @@ def rewrite(arguments: Sequence[str], presets: Presets) -> Overrides:
     return overrides
 
 
-def _spread(key: str, tasks: Sequence[str]) -> list[str]:
+def spread(key: str, tasks: Sequence[str]) -> list[str]:
     """The keys that a typed key stands for: `task.X` means every chosen task's X."""
     head, _, rest = key.partition(".")
     if head == "task" and tasks:

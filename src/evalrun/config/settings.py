@@ -35,6 +35,14 @@ def _off_is_a_word(value: object) -> object:
     return "off" if value is False else value
 
 
+def _no_token(pins: dict[str, Any]) -> dict[str, Any]:
+    if "hf_token" in pins:
+        raise BadInput(
+            "vllm.hf_token would be stored with the run's settings. Set HF_TOKEN in the environment instead."
+        )
+    return pins
+
+
 class Settings(Section):
     model: ModelSettings | None
     """None for commands that need no model."""
@@ -46,7 +54,7 @@ class Settings(Section):
     budget: Seconds | None
     limit: PositiveInt | None
     sampling: SamplingSettings
-    vllm: dict[str, Any]
+    vllm: Annotated[dict[str, Any], AfterValidator(_no_token)]
     plan: PlanSettings
     schedule: Annotated[Schedule, BeforeValidator(_off_is_a_word)]
     prompts: Prompts

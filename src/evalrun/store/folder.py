@@ -1,0 +1,119 @@
+"""A run folder: its manifest, what was asked of it, and the way to everything else."""
+
+import socket
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from evalrun.errors import BadInput
+from evalrun.store.lines import pretty, read_records, replace_file, to_line
+from evalrun.store.records import FORMAT, Manifest, Start, StoredProblem
+
+MANIFEST = "run.json"
+_PROBLEMS = msgspec.json.Decoder(StoredProblem)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    manifest: Manifest
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / MANIFEST).is_file()
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        file = path / MANIFEST
+        if not cls.exists(path):
+            raise BadInput(f"{path} is not a run folder: it has no {MANIFEST}. Runs are in outputs/MODEL/.")
+        try:
+            document = msgspec.json.decode(file.read_bytes())
+            if document["format"] > FORMAT:
+                raise BadInput(
+                    f"{path} has format {document['format']}, and this evalrun reads formats up to {FORMAT}. "
+                    "Upgrade evalrun."
+                )
+            return cls(path, msgspec.convert(document, Manifest))
+        except OSError as error:
+            raise BadInput(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
+        except (msgspec.MsgspecError, KeyError, TypeError) as error:
+            raise BadInput(f"{file} is damaged. Delete that one file, and repeat the run's first command.") from error
+
+    @classmethod
+    def create(cls, path: Path, identity: Mapping[str, Any]) -> Self:
+        """Opens the run if it is there."""
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not cls.exists(path):
+                replace_file(
+                    path / MANIFEST, pretty(Manifest(format=FORMAT, created=time.time(), identity=dict(identity)))
+                )
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {path}: {error.strerror}. Choose another run_dir or output_dir."
+            ) from error
+        return cls.open(path)
+
+    @classmethod
+    def all_in(cls, parent: Path, pattern: str = "*") -> list[Self]:
+        """The runs that can be opened, newest first."""
+        folders = []
+        for manifest in parent.glob(f"{pattern}/{MANIFEST}"):
+            try:
+                folders.append(cls.open(manifest.parent))
+            except BadInput:
+                continue
+        return sorted(folders, key=lambda folder: -folder.manifest.created)
+
+    @property
+    def workers_dir(self) -> Path:
+        return self.path / "workers"
+
+    def worker_dirs(self) -> list[Path]:
+        return sorted(path for path in self.workers_dir.glob("*") if path.is_dir())
+
+    def latest_start(self) -> Start | None:
+        """None if the run was stopped before it asked for anything."""
+        for file in sorted(self.path.glob("starts/[0-9]*.json"), reverse=True):
+            try:
+                return msgspec.json.decode(file.read_bytes(), type=Start)
+            except msgspec.MsgspecError as error:
+                raise BadInput(f"{file} is damaged. Delete that one file, and repeat the run's command.") from error
+        return None
+
+    def start(self) -> Start:
+        if (start := self.latest_start()) is None:
+            raise BadInput(f"The run in {self.path} never began. Repeat its command.")
+        return start
+
+    def add_start(self, start: Start, new_problems: Sequence[StoredProblem] = ()) -> None:
+        """For the holder of the run's claim. A request that repeats the last one is not stored again."""
+        if new_problems:
+            replace_file(next_numbered(self.path / "problems", ".jsonl"), map(to_line, new_problems))
+        latest = self.latest_start()
+        if latest is None or pretty(msgspec.structs.replace(latest, time=start.time)) != pretty(start):
+            replace_file(next_numbered(self.path / "starts", ".json"), pretty(start))
+
+    def problems(self) -> dict[tuple[str, str], StoredProblem]:
+        """By task and id. A damaged record is simply missing, and the next start stores it again."""
+        files = sorted(self.path.glob("problems/[0-9]*.jsonl"))
+        return {(p.task, p.problem): p for file in files for p in read_records(file, _PROBLEMS, [])}
+
+    def write_derived(self, name: str, parts: Iterable[bytes]) -> Path:
+        """A file that can be made again from the records, such as results.json."""
+        replace_file(self.path / name, parts)
+        return self.path / name
+
+
+def next_numbered(parent: Path, suffix: str = "") -> Path:
+    """A name that sorts after those in `parent` whatever the clocks say, and that nobody else will choose."""
+    parent.mkdir(exist_ok=True)
+    numbers = [int(path.name[:5]) for path in parent.glob("[0-9]" * 5 + "-*")]
+    host = socket.gethostname().partition(".")[0]
+    return parent / f"{max(numbers, default=0) + 1:05}-{host}-{uuid.uuid4().hex[:6]}{suffix}"

@@ -1,0 +1,169 @@
+"""The records of a run folder, in format 1. docs/run-folder.md describes them.
+
+A later version may add fields that have a default, and new kinds of journal entry. Anything else is a new format.
+"""
+
+from typing import Any
+
+import msgspec
+
+from evalrun.samples import FinishReason, Grading, Outcome, SampleId
+
+FORMAT = 1
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Manifest(Record):
+    """run.json: what the run is. Written once."""
+
+    format: int
+    created: float
+    identity: dict[str, Any]
+
+
+class TaskTarget(Record):
+    problems: list[str]
+    samples: int
+    source: str
+    revision: str
+
+
+class Start(Record):
+    """What one command asked of the run. The newest says what the run is to hold."""
+
+    time: float
+    settings: dict[str, Any]
+    plan: dict[str, Any]
+    tasks: dict[str, TaskTarget]
+    model_revision: str
+    grading: Grading
+    grading_rules: str
+    """The grader's settings that can change a verdict."""
+    versions: dict[str, str]
+
+    def sample_ids(self) -> list[SampleId]:
+        """Round by round."""
+        rounds = max(target.samples for target in self.tasks.values())
+        return [
+            SampleId(task, problem, number)
+            for number in range(rounds)
+            for task, target in self.tasks.items()
+            if number < target.samples
+            for problem in target.problems
+        ]
+
+
+class StoredProblem(Record):
+    task: str
+    problem: str
+    digest: str
+    """Of the conversation and the gold answer."""
+    prompt: str
+    prompt_tokens: bytes
+    max_tokens: int
+    gold: list[str]
+    tags: dict[str, str]
+    erratum: str | None = None
+
+
+class AnswerText(Record):
+    sample: SampleId
+    finish_reason: FinishReason
+    text: str
+    token_ids: bytes
+
+
+class Checkpoint(Record):
+    sample: SampleId
+    token_ids: bytes
+
+
+class Entry(Record, tag_field="kind", tag=str.lower):
+    """A line of a worker's journal."""
+
+
+class Stored(Entry):
+    """An answer is stored once this says where it is."""
+
+    sample: SampleId
+    tokens: int
+    finish_reason: FinishReason
+    offset: int
+    size: int
+    time: float
+
+
+class Graded(Entry):
+    sample: SampleId
+    answer: str
+    """The key of the answer that was graded."""
+    grading: Grading
+    rules: str
+    outcome: Outcome
+    time: float
+    extracted: str | None = None
+    detail: str = ""
+
+
+class Discarded(Entry):
+    """The answer with this key was found damaged."""
+
+    answer: str
+
+
+class SetAside(Entry):
+    """The sample kills the engine."""
+
+    sample: SampleId
+    reason: str
+
+
+class EngineStarted(Entry):
+    time: float
+    host: str
+    hardware: str
+    start_seconds: float
+    predicted_kv_tokens: int
+    kv_tokens: int
+    engine_args: dict[str, Any]
+
+
+class Confined(Entry):
+    """How generated programs were confined."""
+
+    level: str
+
+
+class Tally(Entry):
+    """A worker's counters since it began, and its state at that time."""
+
+    time: float = 0
+    generated_tokens: int = 0
+    recomputed_tokens: int = 0
+    resumed_tokens: int = 0
+    preemptions: int = 0
+    pauses: int = 0
+    restarts: int = 0
+    steps: int = 0
+    used_tokens: int = 0
+    running: int = 0
+    paused: int = 0
+
+
+JournalEntry = Stored | Graded | Discarded | SetAside | EngineStarted | Confined | Tally
+
+
+class Pulse(Record):
+    """A worker's claim on the run, rewritten every few seconds while it lives."""
+
+    time: float
+    host: str
+    process: str
+    """Tells the process from any other, on any boot of any host."""
+    scope: str
+    """What it claims: the whole run, or one shard."""
+    phase: str = ""
+    tally: Tally | None = None

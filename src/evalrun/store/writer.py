@@ -1,0 +1,84 @@
+"""One worker's files. Nobody else writes to them, so they need no locks, and none is ever reopened."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evalrun.samples import Answer, SampleId, Verdict
+from evalrun.store.folder import RunFolder, next_numbered
+from evalrun.store.lines import Appender, pack_tokens, replace_file, to_line
+from evalrun.store.records import AnswerText, Checkpoint, Graded, JournalEntry, Stored
+
+ANSWERS, JOURNAL, CHECKPOINTS = "answers.jsonl", "journal.jsonl", "checkpoints.jsonl"
+
+
+def answer_key(worker_dir: Path, offset: int) -> str:
+    return f"{worker_dir.name}:{offset}"
+
+
+class Writer:
+    def __init__(self, folder: RunFolder) -> None:
+        self.dir = next_numbered(folder.workers_dir)
+        self.dir.mkdir()
+        self._answers = Appender(self.dir / ANSWERS)
+        self._journal = Appender(self.dir / JOURNAL)
+
+    @property
+    def engine_log(self) -> Path:
+        return self.dir / "vllm.log"
+
+    def add_answer(self, answer: Answer, tokens: Sequence[int]) -> str:
+        """Returns the answer's key."""
+        sample, reason, offset = answer.sample, answer.finish_reason, self._answers.size_bytes
+        line = to_line(AnswerText(sample=sample, finish_reason=reason, text=answer.text, token_ids=pack_tokens(tokens)))
+        self._answers.append(line)
+        self.add(
+            Stored(
+                sample=sample, tokens=len(tokens), finish_reason=reason, offset=offset, size=len(line), time=time.time()
+            )
+        )
+        return answer_key(self.dir, offset)
+
+    def add_verdict(self, verdict: Verdict, answer: str, rules: str) -> None:
+        self.add(
+            Graded(
+                sample=verdict.sample,
+                answer=answer,
+                grading=verdict.grading,
+                rules=rules,
+                outcome=verdict.outcome,
+                time=time.time(),
+                extracted=verdict.extracted and _encodable(verdict.extracted),
+                detail=_encodable(verdict.detail),
+            )
+        )
+
+    def add(self, entry: JournalEntry) -> None:
+        self._journal.append(to_line(entry))
+
+    def checkpoint(self, drafts: Mapping[SampleId, Sequence[int]]) -> None:
+        """Replaces the last checkpoint. Kept as a log, checkpoints would outgrow the answers."""
+        self.sync()
+        lines = (to_line(Checkpoint(sample=sample, token_ids=pack_tokens(tokens))) for sample, tokens in drafts.items())
+        if drafts:
+            replace_file(self.dir / CHECKPOINTS, lines)
+        else:
+            (self.dir / CHECKPOINTS).unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        self._answers.sync()
+        self._journal.sync()
+
+    def close(self) -> None:
+        self._answers.close()
+        self._journal.close()
+        if not self._journal.size_bytes and not self._answers.size_bytes:
+            for name in (ANSWERS, JOURNAL):
+                (self.dir / name).unlink()
+            if not any(self.dir.iterdir()):
+                self.dir.rmdir()
+
+
+def _encodable(text: str) -> str:
+    """A program's output can hold lone surrogates, which JSON in UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
