@@ -3,6 +3,7 @@ gpus: null
 memory_gib: 191.98
 card:
   title: MI300X
+  pattern: 'MI300X|gfx version 90402'
   vendor: amd
   bandwidth_gb_s: 5300
   tflops: 1307

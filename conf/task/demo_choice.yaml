@@ -6,3 +6,11 @@ columns: [Question, Correct Answer, Incorrect Answer 1, Incorrect Answer 2, Inco
 tags: [High-level domain]
 reference_samples: 2
 rows: builtin/demo/choice.jsonl
+profile:
+  problems: 6
+  mean_prompt_tokens: 130
+  max_prompt_tokens: 200
+  median_answer_tokens: 40
+  between_variance: 0.3
+  within_variance: 0.2
+  score_variance: 0.2

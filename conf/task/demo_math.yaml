@@ -6,3 +6,11 @@ columns: [problem, solution]
 tags: [subject, level]
 reference_samples: 2
 rows: builtin/demo/math.jsonl
+profile:
+  problems: 6
+  mean_prompt_tokens: 110
+  max_prompt_tokens: 160
+  median_answer_tokens: 50
+  between_variance: 0.3
+  within_variance: 0.2
+  score_variance: 0.2

@@ -1,5 +1,6 @@
 """The `hardware` group."""
 
+import re
 from typing import Literal
 
 from pydantic import Field, PositiveFloat
@@ -11,6 +12,8 @@ class Card(Section):
     """A kind of GPU, from its maker's data sheet."""
 
     title: str
+    pattern: re.Pattern[str] | None = None
+    """Finds this kind in the name that the driver gives a card. Without it, any card of the vendor will do."""
     vendor: Literal["nvidia", "amd"] = "nvidia"
     bandwidth_gb_s: float = Field(ge=1)
     tflops: float = Field(ge=0.1)
@@ -24,7 +27,7 @@ class Card(Section):
 class HardwareSettings(Section):
     name: str
     gpus: int | None = Field(default=None, ge=1, le=4096)
-    memory_gib: float | None = Field(default=None, gt=0, le=1e6)
-    """Of one device, as CUDA reports it: a little below the nameplate."""
+    memory_gib: float | None = Field(default=None, ge=0.01, le=1e6)
+    """Of one device, as CUDA reports it: a little below the nameplate. For a card that is at hand, an upper limit."""
     card: Card | None = None
     """None for `auto` and `cpu`."""

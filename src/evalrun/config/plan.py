@@ -1,12 +1,25 @@
 """The `plan.*` settings."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evalrun.config.section import Section
 
 
+def release_of(version: str) -> tuple[int, int]:
+    """The first two numbers of a version such as 0.19.2rc1.dev134."""
+    if not (match := re.match(r"v?(\d{1,4})\.(\d{1,4})(?!\d)", version)):
+        raise ValueError("give a version such as 0.19.0")
+    return int(match[1]), int(match[2])
+
+
+def _check_version(version: str) -> str:
+    release_of(version)
+    return version.removeprefix("v")
+
+
 class PlanSettings(Section):
-    vllm_version: str | None = Field(default=None, coerce_numbers_to_str=True)
+    vllm_version: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_version)] | None = None
     compile_cache: Literal["cold", "warm"] = "cold"

@@ -1,11 +1,43 @@
 """A model's facts, from its files or its preset."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from evalrun.config.model import ModelSettings
+from evalrun.discovery.checkpoint import read_hub_checkpoint, read_local_checkpoint
+from evalrun.errors import BadInput
 from evalrun.planning.model import ModelFacts
 
 
 def read_model(model: ModelSettings, folder: Path | None) -> ModelFacts:
-    return ModelFacts(model.name, json.loads((folder / "config.json").read_text()) if folder else model.shape or {})
+    """`folder` is the model's own or its snapshot in the hub's cache. Without one, the preset's shape serves."""
+    if folder is not None and (model.shape is None or (folder / "config.json").exists()):
+        facts = ModelFacts(model.name, _read_config(folder / "config.json"), str(folder / "config.json"))
+    elif model.shape is not None:
+        facts = ModelFacts(model.name, model.shape, "its preset")
+    else:
+        raise BadInput(f"{model.id} has neither a config.json at hand nor a preset. Give a folder that holds one.")
+    shape = facts.shape
+    checkpoint = read_local_checkpoint(folder, facts) if folder else None
+    if checkpoint is None and model.shape is None and not Path(model.id).is_absolute():
+        checkpoint = read_hub_checkpoint(model.id, model.revision, shape)
+    return replace(facts, checkpoint=checkpoint)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        # From bytes, json finds the encoding and skips a byte-order mark.
+        config = json.loads(file.read_bytes())
+    except FileNotFoundError as error:
+        adapter = " It holds a LoRA adapter: merge that into its base model first."
+        hint = adapter if (file.parent / "adapter_config.json").exists() else " Give the folder that does."
+        raise BadInput(f"{file.parent} holds no config.json.{hint}") from error
+    except OSError as error:
+        raise BadInput(f"Cannot read {file}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{file} is not valid JSON: {error}. Copy or download it again.") from error
+    if not isinstance(config, dict):
+        raise BadInput(f"{file} should hold one JSON object, as transformers saves it.")
+    return config

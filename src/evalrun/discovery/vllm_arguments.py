@@ -1,10 +1,86 @@
-"""Checks of `vllm.NAME` settings."""
+"""Checks of `vllm.NAME` settings against the installed vLLM's source. Importing vLLM would take ten seconds."""
 
+import ast
+import re
 from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
 
-from evalrun.errors import BadInput
+from evalrun.errors import BadInput, suggest
+from evalrun.planning.pins import read_pins
+
+# Arguments that evalrun must set itself, and what to use in their place.
+_OWNED = {
+    "model": "model=",
+    "model_weights": "model=",
+    "hf_config_path": "model=, or vllm.hf_overrides",
+    "revision": "model.revision=",
+    "tokenizer": "model= with a folder that holds that tokenizer",
+    "tokenizer_revision": "model.revision=",
+    "seed": "sampling.seed=",
+    "generation_config": "sampling.*, all of which is sent with every sample",
+    "override_generation_config": "sampling.*, all of which is sent with every sample",
+    "disable_log_stats": "nothing: admission needs the engine's statistics",
+    "hf_token": "the HF_TOKEN variable, since settings are stored with the run",
+}
+_SAMPLING = {"max_tokens": "max_new_tokens"} | {
+    name: name for name in ("max_new_tokens", "temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+}
+_SIMPLE_TYPES: Mapping[str, tuple[tuple[type, ...], str]] = {
+    "bool": ((bool,), "true or false"),
+    "int": ((int,), "a whole number"),
+    "float": ((int, float), "a number"),
+}
 
 
 def check_vllm_arguments(pins: Mapping[str, object]) -> None:
-    if "model" in pins:
-        raise BadInput("vllm.model is evalrun's to set. Use model=.")
+    if not pins:
+        return
+    values = read_pins(pins).arguments
+    fields = _engine_fields()
+    for name in pins:
+        if name in _OWNED:
+            raise BadInput(f"vllm.{name} is evalrun's to set. Use {_OWNED[name]}.")
+        if name in _SAMPLING:
+            raise BadInput(f"vllm.{name} is no engine argument. Use sampling.{_SAMPLING[name]}=.")
+        if fields and name not in fields:
+            raise BadInput(f"vLLM has no engine argument {name!r}. {suggest(name, fields.keys() - _OWNED.keys())}")
+        _check_type(name, values.get(name), fields.get(name, ""))
+    # Sharing experts between data-parallel ranks is something that replicas cannot do, so that can be planned.
+    if (ranks := values.get("data_parallel_size", 1)) > 1 and not values.get("enable_expert_parallel"):
+        gpus = ranks * (split := values.get("tensor_parallel_size", 1))
+        raise BadInput(
+            f"vllm.data_parallel_size is evalrun's to set: it starts the replicas itself. Use hardware.gpus={gpus} "
+            f"vllm.tensor_parallel_size={split}."
+        )
+    if (cache_dtype := values.get("kv_cache_dtype")) and (known := _cache_dtypes()) and cache_dtype not in known:
+        raise BadInput(f"vLLM has no kv_cache_dtype {cache_dtype!r}. {suggest(cache_dtype, known)}")
+
+
+def _check_type(name: str, value: object, annotation: str) -> None:
+    if value is not None and (simple := _SIMPLE_TYPES.get(annotation.removesuffix(" | None"))):
+        types, words = simple
+        if type(value) not in types:
+            raise BadInput(f"vllm.{name}={value!r} is not valid: it should be {words}.")
+
+
+def _engine_fields() -> dict[str, str]:
+    """Each field's annotation. Empty where vLLM is not installed, as on a laptop that only plans."""
+    # The fields precede the methods, which are nine tenths of the file and slow to parse.
+    found = re.search(r"^class EngineArgs\b.*?(?=^    (?:def |@))", _source("engine/arg_utils.py"), re.M | re.S)
+    return {
+        node.target.id: ast.unparse(node.annotation)
+        for node in ast.walk(ast.parse(found[0] if found else ""))
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+    }
+
+
+def _cache_dtypes() -> list[str]:
+    found = re.search(r"^CacheDType = Literal\[(.*?)\]", _source("config/cache.py"), re.M | re.S)
+    return re.findall(r'"(\w+)"', found[1]) if found else []
+
+
+def _source(relative_path: str) -> str:
+    spec = find_spec("vllm")
+    file = Path(spec.origin).parent / relative_path if spec and spec.origin else None
+    return file.read_text(encoding="utf-8") if file and file.exists() else ""

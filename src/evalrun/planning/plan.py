@@ -1,41 +1,135 @@
 """The planner's answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from evalrun.planning.arguments import Choice, expected_arguments, vllm_arguments
+from evalrun.planning.context_length import needed_tokens
+from evalrun.planning.hours import Fleet, Hours, total_demand
 from evalrun.planning.load import LengthPrior
+from evalrun.planning.machine import GIB
+from evalrun.planning.memory import Memory
+from evalrun.planning.pins import Pins
 from evalrun.planning.step_cost import StepCost
-
-
-class Hours(NamedTuple):
-    low: float
-    expected: float
-    high: float
+from evalrun.planning.work import Work
 
 
 @dataclass(frozen=True)
 class Plan:
-    engine_args: Mapping[str, Any]
-    vllm_args: Mapping[str, Any]
-    max_model_len: int
-    max_num_seqs: int
-    block_tokens: int
-    kv_tokens: int
-    replicas: int
-    gpus_per_replica: int
+    fleet: Fleet = field(repr=False)
+    works: tuple[Work, ...] = field(repr=False)
     samples: Mapping[str, int]
-    hours: Hours
-    step_cost: StepCost
-    priors: Mapping[str, LengthPrior]
-    length_binds: bool
+    sample_reasons: Mapping[str, str]
+    choices: tuple[Choice, ...]
     warnings: tuple[str, ...]
+    user_pins: Pins = field(repr=False)
+    """What the user pinned. A retry pins more, but never changes these."""
+
+    @property
+    def vllm_args(self) -> dict[str, Any]:
+        """Exactly the keyword arguments of vLLM's EngineArgs, besides the model and its revision."""
+        return vllm_arguments(self.fleet)
+
+    @property
+    def engine_args(self) -> dict[str, Any]:
+        """`vllm_args`, and what we expect of the utilisation and max_num_seqs where they are left to vLLM."""
+        return expected_arguments(self.fleet)
+
+    @property
+    def memory(self) -> Memory:
+        return self.fleet.memory
+
+    @property
+    def max_model_len(self) -> int:
+        return self.fleet.replica.max_model_len
+
+    @property
+    def max_num_seqs(self) -> int:
+        return self.fleet.replica.max_num_seqs
+
+    @property
+    def block_tokens(self) -> int:
+        return self.memory.cache.block_tokens
+
+    @property
+    def kv_tokens(self) -> int:
+        """Of one replica."""
+        return self.memory.kv_tokens
+
+    @property
+    def replicas(self) -> int:
+        return self.fleet.replicas
+
+    @property
+    def gpus_per_replica(self) -> int:
+        """0 on a CPU."""
+        return self.fleet.replica.gpus
+
+    @property
+    def hours(self) -> Hours:
+        return self.fleet.hours(self.works, self.samples)
+
+    @property
+    def reference_samples(self) -> dict[str, int]:
+        return {work.task: work.reference_samples for work in self.works}
+
+    @property
+    def reference_hours(self) -> Hours:
+        """Of the published counts, on the same engines."""
+        return self.fleet.hours(self.works, self.reference_samples)
+
+    @property
+    def step_cost(self) -> StepCost:
+        return self.fleet.step_cost(total_demand(self.works, self.samples, self.max_model_len))
+
+    @property
+    def priors(self) -> dict[str, LengthPrior]:
+        return {work.task: work.prior for work in self.works}
+
+    @property
+    def length_binds(self) -> bool:
+        """Whether max_model_len, and not max_new_tokens, limits some sample."""
+        return any(needed_tokens(work) > self.max_model_len for work in self.works)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """What each part of the estimate rests on."""
+        replica, checkpoint = self.fleet.replica, self.fleet.replica.model.checkpoint
+        return {
+            "model": replica.model.source,
+            "weights": checkpoint.source if checkpoint else "counted from the model's shape",
+            "hardware": replica.machine.source,
+            "vllm": f"{replica.release.version}, {'cold' if replica.cold_compile else 'warm'} compile cache",
+        }
 
     def to_json(self) -> dict[str, Any]:
+        memory, machine = self.memory, self.fleet.replica.machine
+        parts = ("weights", "kv", "activation", "graph", "runtime", "taken", "unused", "total")
         return {
-            "engine_args": dict(self.engine_args),
-            "memory": {"kv_tokens": self.kv_tokens},
+            "engine_args": self.engine_args,
+            "memory": {f"{part}_gib": round(getattr(memory, f"{part}_bytes") / GIB, 4) for part in parts}
+            | {"kv_bytes_per_token": memory.kv_bytes_per_token, "kv_tokens": memory.kv_tokens},
             "samples": dict(self.samples),
             "hours": self.hours._asdict(),
             "warnings": list(self.warnings),
+            "vllm_args": self.vllm_args,
+            "hardware": {"device": machine.title, "gpus": machine.gpus, "replicas": self.replicas},
+            "reasons": {choice.setting: choice.reason for choice in self.choices},
+            "reference": {"samples": self.reference_samples, "hours": self.reference_hours._asdict()},
+            "tasks": {work.task: self._task_json(work) for work in self.works},
+            "step_cost": asdict(self.step_cost),
+            "sources": self.sources,
+        }
+
+    def _task_json(self, work: Work) -> dict[str, Any]:
+        return {
+            "problems": work.problems,
+            "max_prompt_tokens": work.max_prompt_tokens,
+            "median_answer_tokens": round(work.prior.median_tokens),
+            "samples_reason": self.sample_reasons[work.task],
+            "rerun_se": work.rerun_points(self.samples[work.task]) / 100,
+            "reference_rerun_se": work.rerun_points(work.reference_samples) / 100,
+            "prompts_from": work.prompt_source,
+            "lengths_from": work.length_source or "the task's profile",
         }

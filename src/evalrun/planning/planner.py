@@ -1,13 +1,26 @@
 """From settings and facts to a Plan."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evalrun.config.settings import Settings
-from evalrun.planning.load import LengthPrior, TaskHistory, TaskLoad
-from evalrun.planning.machine import GIB, Machine
+from evalrun.planning import refusals
+from evalrun.planning.arguments import Choice, ceiling_choice, layout_choice, utilization_choice
+from evalrun.planning.cautions import collect_warnings
+from evalrun.planning.context_length import choose_max_model_len
+from evalrun.planning.formats import check_quantization, choose_dtype
+from evalrun.planning.hours import Fleet, total_demand
+from evalrun.planning.layouts import check_pinned_layout, workable_fleets
+from evalrun.planning.load import TaskHistory, TaskLoad
+from evalrun.planning.machine import Machine
 from evalrun.planning.model import ModelFacts
-from evalrun.planning.plan import Hours, Plan
-from evalrun.planning.step_cost import StepCost
+from evalrun.planning.pins import Pins, read_pins
+from evalrun.planning.plan import Plan
+from evalrun.planning.release import NEWEST_KNOWN, Release
+from evalrun.planning.replica import Replica
+from evalrun.planning.sample_counts import fit_budget, wanted_count
+from evalrun.planning.work import Work, describe_work
 
 
 def make_plan(
@@ -18,48 +31,90 @@ def make_plan(
     history: Mapping[str, TaskHistory] = {},
     kept_samples: Mapping[str, int] = {},
 ) -> Plan:
-    c, pins, tasks = model.config, settings.vllm, settings.tasks
-    layers, hidden, heads = c["num_hidden_layers"], c["hidden_size"], c["num_attention_heads"]
-    kv_width = c.get("num_key_value_heads", heads) * c.get("head_dim", hidden // heads)
-    size = 4 if machine.is_cpu else 2
-    params = layers * hidden * (2 * hidden + 2 * kv_width + 3 * c["intermediate_size"]) + 2 * hidden * c["vocab_size"]
-    token_bytes = 2 * layers * kv_width * size
-    wanted = max(
-        (max(loads[name].prompt_tokens) if name in loads else task.profile.max_prompt_tokens)
-        + settings.max_new_tokens(name)
-        for name, task in tasks.items()
+    """Raises BadInput if no plan can work. A task without a load is planned from its profile."""
+    pins = read_pins(settings.vllm)
+    model = model.overridden(pins.hf_overrides or {})
+    refusals.check_cpu_is_meant(settings.hardware.name, model, machine)
+    works = tuple(describe_work(settings, task, loads.get(task), history.get(task)) for task in settings.tasks)
+    dtype, dtype_reason = choose_dtype(model, machine, pins)
+    max_model_len, length_reason = choose_max_model_len(model, pins, works)
+    base = Replica(
+        model=model,
+        machine=_with_pinned_gpus(machine, settings, pins),
+        release=Release(settings.plan.vllm_version or machine.vllm_version or NEWEST_KNOWN),
+        pins=pins,
+        dtype=dtype,
+        max_model_len=max_model_len,
+        max_num_seqs=1,
+        cold_compile=settings.plan.compile_cache == "cold",
     )
-    args = {"max_model_len": min(wanted, c["max_position_embeddings"]), "enable_prefix_caching": True}
-    if machine.is_cpu:
-        args |= {"dtype": "float32", "enforce_eager": True, "block_size": 16, "kv_cache_memory_bytes": GIB // 2}
-    args = {"dtype": "bfloat16", "max_num_seqs": 32 if machine.is_cpu else 256, "tensor_parallel_size": 1} | args | pins
-    utilization = pins.get("gpu_memory_utilization", 0.97)
-    kv_bytes = args.get("kv_cache_memory_bytes", machine.total_bytes * utilization - params * size - 2 * GIB)
-    block = args.get("block_size", 64)
-    blocks = args.get("num_gpu_blocks_override", int(kv_bytes // (token_bytes * block)))
-    bandwidth, flops = (machine.card.bandwidth_gb_s * 8e8, machine.card.tflops * 5e11) if machine.card else (1e10, 5e10)
+    for check in (check_quantization, check_pinned_layout, refusals.check_batch_pins, refusals.check_budget_is_free):
+        check(base)
+
+    counts = {work.task: wanted_count(settings, work, kept_samples.get(work.task)) for work in works}
+    samples = wanted = {task: count.samples for task, count in counts.items()}
+    if settings.budget:
+        samples = fit_budget(
+            works, wanted, kept_samples, settings.budget / 3600, lambda tried: _rank(base, works, tried, settings)[0][0]
+        )
+    ranked = _rank(base, works, samples, settings)
+    fleet = ranked[0][1]
+    lowered = {
+        task: f"lowered from {wanted[task]} to fit the budget" for task in wanted if samples[task] < wanted[task]
+    }
     return Plan(
-        engine_args={"gpu_memory_utilization": utilization} | args,
-        vllm_args=args,
-        max_model_len=args["max_model_len"],
-        max_num_seqs=args["max_num_seqs"],
-        block_tokens=block,
-        kv_tokens=(blocks - 1) * block,
-        replicas=1,
-        gpus_per_replica=0 if machine.is_cpu else 1,
-        samples={
-            name: settings.samples if isinstance(settings.samples, int) else task.reference_samples
-            for name, task in tasks.items()
-        }
-        | dict(kept_samples),
-        hours=Hours(0.5, 1.0, 2.0),
-        step_cost=StepCost(
-            1e-3, 1e-5, params * size / bandwidth, 2 * params / flops, token_bytes / bandwidth, 4 * layers * hidden / flops
+        fleet=fleet,
+        works=works,
+        samples=samples,
+        sample_reasons={task: count.reason for task, count in counts.items()} | lowered,
+        choices=(
+            utilization_choice(fleet),
+            ceiling_choice(fleet, total_demand(works, samples, max_model_len)),
+            Choice("max_model_len", f"{max_model_len:,}", length_reason),
+            Choice("dtype", dtype, dtype_reason),
+            layout_choice(ranked),
         ),
-        priors={
-            name: LengthPrior(t.profile.median_answer_tokens, t.profile.between_variance, t.profile.within_variance)
-            for name, t in tasks.items()
-        },
-        length_binds=args["max_model_len"] < wanted,
-        warnings=("This plan's time is not yet estimated.",),
+        warnings=(
+            *_budget_warnings(settings, fleet, works, wanted, samples),
+            *collect_warnings(settings, fleet, works, samples),
+        ),
+        user_pins=pins,
     )
+
+
+def _with_pinned_gpus(machine: Machine, settings: Settings, pins: Pins) -> Machine:
+    """A preset that is not at hand has as many GPUs as the pins take, unless hardware.gpus says otherwise."""
+    if machine.is_cpu or machine.devices or settings.hardware.gpus:
+        return machine
+    sizes = (pins.tensor_parallel_size, pins.pipeline_parallel_size, pins.data_parallel_size)
+    return replace(machine, gpus=max(machine.gpus, math.prod(size or 1 for size in sizes)))
+
+
+def _rank(
+    base: Replica, works: Sequence[Work], samples: Mapping[str, int], settings: Settings
+) -> list[tuple[float, Fleet]]:
+    """Every workable split of the GPUs with its expected hours, soonest first."""
+    demand = total_demand(works, samples, base.max_model_len)
+    if not (fleets := workable_fleets(base, demand, settings.schedule)):
+        raise refusals.no_fit(base, works, demand, settings.schedule)
+    return sorted(((fleet.expected_hours(works, samples), fleet) for fleet in fleets), key=lambda pair: pair[0])
+
+
+def _budget_warnings(
+    settings: Settings, fleet: Fleet, works: Sequence[Work], wanted: Mapping[str, int], samples: Mapping[str, int]
+) -> list[str]:
+    if not settings.budget:
+        return []
+    warnings = [
+        f"The budget lowers {work.task} from {wanted[work.task]} samples to {samples[work.task]}, which raises the "
+        f"run-to-run error from {work.rerun_points(wanted[work.task]):.1f} to "
+        f"{work.rerun_points(samples[work.task]):.1f} points."
+        for work in works
+        if samples[work.task] < wanted[work.task]
+    ]
+    hours = fleet.hours(works, samples)
+    if hours.expected * 3600 > settings.budget:
+        warnings.append(f"The resumed run keeps its sample count, which takes {hours.expected:.1f} h in all.")
+    elif hours.high * 3600 > settings.budget:
+        warnings.append(f"The budget holds for the expected time. Longer answers could take {hours.high:.1f} h.")
+    return warnings

@@ -1,10 +1,129 @@
-"""A plan, for people."""
+"""A plan, for people. It reads the same without colour, as in a job's log."""
 
-from rich.console import RenderableType
-from rich.pretty import Pretty
+from collections.abc import Iterable, Iterator
 
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from evalrun.planning.hours import Hours
+from evalrun.planning.machine import gib
+from evalrun.planning.memory import Memory
 from evalrun.planning.plan import Plan
+from evalrun.reporting.text import duration, printable
+
+_BAR_CELLS = 74
 
 
 def render_plan(plan: Plan) -> RenderableType:
-    return Pretty(plan.to_json())
+    replica, machine = plan.fleet.replica, plan.fleet.replica.machine
+    devices = "the CPU" if machine.is_cpu else f"{machine.gpus} x {machine.title}"
+    sections = [
+        ("Memory" if machine.is_cpu else "Memory of each GPU", _memory(plan)),
+        ("Engine", _engine(plan)),
+        ("Samples", _samples(plan)),
+        ("Time", _time(plan)),
+        ("Based on", _rows(_sources(plan), ("dim", "dim"))),
+    ]
+    if plan.warnings:
+        sections.append(("Warnings", _rows((("!", warning) for warning in plan.warnings), ("bold yellow", "yellow"))))
+    parts: list[RenderableType] = [Text(printable(f"Plan for {replica.model.name} on {devices}"), style="bold")]
+    for title, body in sections:
+        parts += [Text(f"\n{title}", style="bold cyan"), Padding(body, (0, 0, 0, 2), expand=False)]
+    return Group(*parts)
+
+
+def _rows(rows: Iterable[tuple[str, ...]], styles: tuple[str, ...]) -> Table:
+    """Only the last column gives way on a narrow screen."""
+    table = Table.grid(padding=(0, 2))
+    for index, style in enumerate(styles):
+        table.add_column(style=style, no_wrap=index < len(styles) - 1, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def _segments(memory: Memory) -> list[tuple[str, str, str, float]]:
+    """Each has a mark of its own as well as a colour."""
+    segments = [
+        ("other processes", "x", "red", memory.taken_bytes),
+        ("weights", "█", "blue", memory.weights_bytes),
+        ("working memory", "▓", "magenta", memory.overhead_bytes),
+        ("KV cache", "░", "green", memory.kv_bytes),
+        ("left free", "·", "dim", memory.unused_bytes),
+    ]
+    return [segment for segment in segments if segment[3] > 0]
+
+
+def _memory(plan: Plan) -> RenderableType:
+    memory, segments = plan.memory, _segments(plan.memory)
+    total_bytes = sum(size for *_, size in segments)
+    cells = [max(1, round(_BAR_CELLS * size / total_bytes)) for *_, size in segments]
+    cells[cells.index(max(cells))] += _BAR_CELLS - sum(cells)
+    details = {
+        "working memory": "activations, runtime" + ("" if plan.fleet.replica.is_eager else ", CUDA graphs"),
+        "KV cache": f"{memory.kv_tokens:,} tokens of {memory.kv_bytes_per_token:,} bytes",
+        "left free": f"of {gib(memory.total_bytes)}",
+    }
+    bar, legend = Text(no_wrap=True, overflow="crop"), Table.grid(padding=(0, 2))
+    legend.add_column(no_wrap=True)
+    legend.add_column(justify="right", no_wrap=True)
+    legend.add_column(style="dim")
+    for (name, mark, colour, size), width in zip(segments, cells, strict=True):
+        bar.append(mark * width, style=colour)
+        legend.add_row(Text.assemble((mark, colour), f" {name}"), gib(size), details.get(name, ""))
+    return Group(bar, legend)
+
+
+def _engine(plan: Plan) -> Table:
+    rows = [(choice.setting, choice.value, choice.reason) for choice in plan.choices]
+    replica = plan.fleet.replica
+    if replica.pipeline_parallel > 1:
+        reason = "pinned" if plan.user_pins.pipeline_parallel_size else "tensor parallelism alone does not work"
+        rows.append(("pipeline_parallel_size", str(replica.pipeline_parallel), reason))
+    if replica.machine.gpus > 1:
+        rows.append(("replicas", str(plan.replicas), f"of {replica.gpus} GPU{'s' * (replica.gpus > 1)} each"))
+    shown = {row[0] for row in rows}
+    rows += [(name, str(value)[:24], "pinned") for name, value in plan.user_pins.arguments.items() if name not in shown]
+    return _rows(rows, ("", "bold", "dim"))
+
+
+def _samples(plan: Plan) -> RenderableType:
+    table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim")
+    table.add_column("task", overflow="fold")
+    for heading in ("problems", "samples", "rerun error", "published", "its error"):
+        table.add_column(heading, justify="right", style="bold" if heading == "samples" else "")
+    for work in plan.works:
+        samples, published = plan.samples[work.task], work.reference_samples
+        errors = [f"±{work.rerun_points(count):.1f} pt" for count in (samples, published)]
+        table.add_row(
+            Text(printable(work.task)), f"{work.problems:,}", str(samples), errors[0], str(published), errors[1]
+        )
+    return Group(table, *(Text(printable(line), style="dim") for line in _grouped(plan.sample_reasons.items())))
+
+
+def _time(plan: Plan) -> Table:
+    def row(label: str, hours: Hours) -> tuple[str, str, str]:
+        low, expected, high = (duration(3600 * value) for value in hours)
+        return label, expected, f"low {low}, high {high}"
+
+    rows = [row("expected", plan.hours)]
+    if plan.reference_samples != plan.samples:
+        rows.append(row("with the published counts", plan.reference_hours))
+    return _rows(rows, ("", "bold", "dim"))
+
+
+def _sources(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield from plan.sources.items()
+    yield "prompts", "\n".join(_grouped((work.task, work.prompt_source) for work in plan.works))
+    guess = "the task's profile, not yet this model's own"
+    yield "lengths", "\n".join(_grouped((work.task, work.length_source or guess) for work in plan.works))
+
+
+def _grouped(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """A line for each distinct note, with the tasks that it holds for."""
+    tasks: dict[str, list[str]] = {}
+    for task, note in notes:
+        tasks.setdefault(note, []).append(task)
+    return list(tasks) if len(tasks) == 1 else [f"{', '.join(names)}: {note}" for note, names in tasks.items()]

@@ -1,10 +1,90 @@
-"""Starting an engine."""
+"""Starting an engine, and starting it again where that can help."""
 
 from collections.abc import Callable
 
-from evalrun.engines.protocol import Engine
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from evalrun.engines.diagnosis import Diagnosis, diagnose
+from evalrun.engines.protocol import Engine, EngineFailed
+from evalrun.errors import BadInput
+from evalrun.planning import recovery
 from evalrun.planning.plan import Plan
+
+MAX_STARTS = 4
+_PASSING_FAULT_WAIT = wait_exponential(multiplier=5, max=60)
+
+
+class _WorthRetrying(EngineFailed):
+    def __init__(self, message: str, log: str, diagnosis: Diagnosis, next_plan: Plan) -> None:
+        super().__init__(message, log)
+        self.diagnosis = diagnosis
+        self.next_plan = next_plan
 
 
 def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[str], None]) -> tuple[Engine, Plan]:
-    return start(plan), plan
+    """The engine, and the plan that it started with. Raises EngineFailed with the diagnosis."""
+    if plan.fleet.replica.data_parallel > 1:
+        raise BadInput(
+            "evalrun cannot start vllm.data_parallel_size. Use hardware.gpus= for replicas, or engine=server."
+        )
+
+    def attempt() -> Engine:
+        try:
+            return start(plan)
+        except EngineFailed as failure:
+            raise _classify(failure, plan) from failure
+
+    def prepare_retry(state: RetryCallState) -> None:
+        nonlocal plan
+        failure = _failure_of(state)
+        changes = _changes(plan, failure.next_plan) or "the same settings"
+        notify(f"{failure.diagnosis.cause} Starting again with {changes} ({state.attempt_number + 1} of {MAX_STARTS}).")
+        plan = failure.next_plan
+
+    def give_up(state: RetryCallState) -> Engine:
+        failure = _failure_of(state)
+        raise EngineFailed(f"vLLM failed to start {MAX_STARTS} times. {failure.diagnosis}", failure.log) from failure
+
+    retrying = Retrying(
+        retry=retry_if_exception_type(_WorthRetrying),
+        stop=stop_after_attempt(MAX_STARTS),
+        wait=lambda state: _PASSING_FAULT_WAIT(state) if _failure_of(state).diagnosis.recovery == "again" else 0,
+        before_sleep=prepare_retry,
+        retry_error_callback=give_up,
+    )
+    engine = retrying(attempt)
+    return engine, plan
+
+
+def _classify(failure: EngineFailed, plan: Plan) -> EngineFailed:
+    if (diagnosis := diagnose(f"{failure.log}\n{failure}")) is None:
+        return EngineFailed(f"{failure} Its log shows no error.", failure.log)
+    message = f"vLLM did not start. {diagnosis}"
+    if (next_plan := _next_plan(plan, diagnosis)) is None:
+        return EngineFailed(message, failure.log)
+    return _WorthRetrying(message, failure.log, diagnosis, next_plan)
+
+
+def _next_plan(plan: Plan, diagnosis: Diagnosis) -> Plan | None:
+    match diagnosis.recovery:
+        case "again":
+            return plan
+        case "more_cache":
+            return recovery.with_more_cache(plan)
+        case "free_share" if diagnosis.free_share is not None:
+            return recovery.within_free_share(plan, diagnosis.free_share)
+        case "more_headroom" | "free_share":
+            return recovery.with_more_headroom(plan)
+        case _:
+            return None
+
+
+def _failure_of(state: RetryCallState) -> _WorthRetrying:
+    failure = state.outcome.exception() if state.outcome else None
+    assert isinstance(failure, _WorthRetrying), "tenacity calls back only after the errors that it retries"
+    return failure
+
+
+def _changes(before: Plan, after: Plan) -> str:
+    old = before.vllm_args
+    return ", ".join(f"{name}={value}" for name, value in after.vllm_args.items() if old.get(name) != value)

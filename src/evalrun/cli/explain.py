@@ -1,0 +1,56 @@
+"""`evalrun explain LOG`: what went wrong in a vLLM or lighteval log, and the fix."""
+
+import codecs
+import gzip
+import sys
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalrun.cli.options import Parser
+from evalrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalrun.engines.diagnosis import Findings
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "explain",
+        "Say what went wrong in a vLLM or lighteval log, and how to fix it.",
+        ["evalrun explain slurm-4711.out", "docker logs vllm 2>&1 | evalrun explain -"],
+    )
+    parser.add_argument("log", metavar="LOG", help="a log file, plain or gzipped, or - for standard input")
+    options = parser.read(argv)
+
+    from evalrun.cli.output import print_json, stdout
+    from evalrun.engines.diagnosis import examine
+    from evalrun.reporting.diagnosis_view import render_findings
+
+    findings = examine(_read_log(options.log))
+    if options.json:
+        print_json(_to_json(findings))
+    else:
+        stdout().print(render_findings(findings))
+
+
+def _to_json(findings: "Findings") -> dict[str, object]:
+    return {
+        "failure": findings.failure and asdict(findings.failure),
+        "hazards": [asdict(hazard) for hazard in findings.hazards],
+        "started": findings.started,
+    }
+
+
+def _read_log(name: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"Cannot read the log {name}: {getattr(error, 'strerror', None) or error}.") from error
+    # PowerShell redirects output as UTF-16.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")

@@ -1,0 +1,29 @@
+"""A GPU that this process may use."""
+
+from dataclasses import dataclass
+
+from evalrun.config.hardware import Card
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: str
+    """What CUDA_VISIBLE_DEVICES calls it."""
+    card: Card
+    """As the driver describes it, for a kind that no preset knows."""
+    total_bytes: int
+    taken_bytes: int
+    share: float = 1.0
+    """Of the physical card, for a MIG instance."""
+
+    @property
+    def free_bytes(self) -> int:
+        return self.total_bytes - self.taken_bytes
+
+
+@dataclass(frozen=True)
+class Survey:
+    gpus: tuple[Gpu, ...]
+    source: str
+    """Who was asked, or why nothing was found."""
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,101 @@
+"""The arguments for vLLM, and the reason for each that the planner chose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evalrun.planning.hours import Demand, Fleet
+from evalrun.planning.machine import GIB, gib
+from evalrun.planning.memory import leaves_sizing_to_vllm, size_memory
+
+
+@dataclass(frozen=True)
+class Choice:
+    setting: str
+    value: str
+    reason: str
+
+
+def vllm_arguments(fleet: Fleet) -> dict[str, Any]:
+    """Exactly what EngineArgs gets, besides the model and its revision."""
+    replica, memory = fleet.replica, fleet.memory
+    arguments: dict[str, Any] = {
+        "dtype": replica.dtype,
+        "max_model_len": replica.max_model_len,
+        "max_num_batched_tokens": replica.step_tokens,
+        "tensor_parallel_size": replica.tensor_parallel,
+        "enable_prefix_caching": True,
+        "enforce_eager": replica.is_eager,
+    }
+    if fleet.schedule != "off":
+        arguments["max_num_seqs"] = replica.max_num_seqs
+    if replica.pipeline_parallel > 1:
+        arguments["pipeline_parallel_size"] = replica.pipeline_parallel
+    if replica.machine.is_cpu:
+        arguments |= {"block_size": memory.cache.block_tokens, "kv_cache_memory_bytes": int(memory.kv_bytes)}
+    elif not leaves_sizing_to_vllm(replica):
+        arguments["gpu_memory_utilization"] = memory.utilization
+    if replica.sizes_after_warm_up:
+        # No task asks for logprobs, and vLLM would keep memory free for those of a whole prompt.
+        arguments["max_logprobs"] = 0
+    return arguments | replica.pins.arguments
+
+
+def expected_arguments(fleet: Fleet) -> dict[str, Any]:
+    """Those, and what we expect vLLM to make of the ones that are left to it."""
+    left_to_vllm = {"gpu_memory_utilization": fleet.memory.utilization, "max_num_seqs": fleet.replica.max_num_seqs}
+    return left_to_vllm | vllm_arguments(fleet)
+
+
+def utilization_choice(fleet: Fleet) -> Choice:
+    replica, memory, pins = fleet.replica, fleet.memory, fleet.replica.pins
+    if replica.machine.is_cpu:
+        pinned = pins.kv_cache_memory_bytes or pins.num_gpu_blocks_override
+        reason = "pinned" if pinned else "what the work can use, within the free RAM"
+        return Choice("kv_cache_memory_bytes", gib(memory.kv_bytes), reason)
+    if pins.gpu_memory_utilization:
+        unpinned = size_memory(replace(replica, pins=pins.model_copy(update={"gpu_memory_utilization": None})))
+        lost_bytes = unpinned.kv_bytes - memory.kv_bytes
+        reason = f"pinned, which gives up {gib(lost_bytes)} of cache" if lost_bytes > GIB / 2 else "pinned"
+    elif pins.kv_cache_memory_bytes or pins.num_gpu_blocks_override:
+        reason = "the cache's size is pinned instead"
+    elif leaves_sizing_to_vllm(replica):
+        reason = "expected: vLLM takes what is free after warm-up"
+    elif replica.machine.is_shared:
+        reason = f"what the {gib(memory.taken_bytes)} of other processes leave"
+    else:
+        reason = "leaves room for CUDA graphs and warm-up"
+    return Choice("gpu_memory_utilization", f"{memory.utilization:g}", reason)
+
+
+def ceiling_choice(fleet: Fleet, demand: Demand) -> Choice:
+    ceiling, held = fleet.replica.max_num_seqs, fleet.cached_samples(demand)
+    if fleet.replica.pins.max_num_seqs:
+        reason = "pinned"
+    elif fleet.schedule == "off":
+        reason = "vLLM's default, since schedule=off"
+    elif ceiling >= demand.samples / fleet.caches and held >= demand.samples / fleet.caches:
+        reason = "all samples can run at once"
+    elif held <= ceiling:
+        reason = f"a ceiling: the cache holds about {held:,.0f} samples"
+    else:
+        reason = "a larger batch would gain little"
+    return Choice("max_num_seqs", f"{ceiling:,}", reason)
+
+
+def layout_choice(ranked: Sequence[tuple[float, Fleet]]) -> Choice:
+    """`ranked` has every workable split with its hours, the chosen one first."""
+    (hours, fleet), *others = ranked
+    replica = fleet.replica
+    if replica.pins.tensor_parallel_size:
+        reason = "pinned"
+    elif replica.machine.gpus <= 1:
+        reason = "one device"
+    elif others and replica.machine.card:
+        rival_hours, rival = min(others, key=lambda other: other[0])
+        link = "PCIe" if replica.machine.card.link == "pcie" else "NVLink"
+        link = "Infinity Fabric" if link == "NVLink" and replica.machine.card.vendor == "amd" else link
+        reason = f"soonest over {link}; {rival.replica.tensor_parallel} takes {rival_hours / hours:.2f}x as long"
+    else:
+        reason = "the only split that works"
+    return Choice("tensor_parallel_size", str(replica.tensor_parallel), reason)

@@ -1,0 +1,107 @@
+"""Warnings: what will work, but may cost time or trust."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from evalrun.config.plan import release_of
+from evalrun.config.settings import Settings
+from evalrun.planning.context_length import needed_tokens
+from evalrun.planning.formats import has_bfloat16
+from evalrun.planning.hours import Fleet
+from evalrun.planning.kv_cache import cache_value_bytes
+from evalrun.planning.layouts import splits_a_group
+from evalrun.planning.machine import GIB, gib
+from evalrun.planning.replica import Replica
+from evalrun.planning.work import Work
+
+_RISKY_UTILIZATION = 0.98
+_SLACK_BYTES = 0.5 * GIB
+
+
+def collect_warnings(settings: Settings, fleet: Fleet, works: Sequence[Work], samples: Mapping[str, int]) -> list[str]:
+    replica = fleet.replica
+    return [
+        *replica.machine.notes,
+        *_of_the_answers(settings, replica, works, samples),
+        *_of_the_formats(replica),
+        *_of_the_engine(fleet),
+        *_of_the_estimate(replica),
+    ]
+
+
+def _of_the_answers(
+    settings: Settings, replica: Replica, works: Sequence[Work], samples: Mapping[str, int]
+) -> Iterator[str]:
+    length = replica.max_model_len
+    if bound := [work for work in works if needed_tokens(work) > length]:
+        limit = f"vllm.max_model_len={length}" if replica.pins.max_model_len else f"The model's context of {length:,}"
+        least_tokens = max(0, length - max(work.max_prompt_tokens for work in bound))
+        yield (
+            f"{limit} limits answers before max_new_tokens does: the longest prompt of "
+            f"{', '.join(work.task for work in bound)} leaves {least_tokens:,} tokens. That can lower the score."
+        )
+    if settings.sampling.temperature == 0 and max(samples.values()) > 1:
+        yield "At temperature 0, several samples of a problem repeat one answer. Use samples=1, or a temperature."
+
+
+def _of_the_formats(replica: Replica) -> Iterator[str]:
+    pins, form, stored = replica.pins, replica.quantization, replica.shape.dtype
+    if cache_value_bytes(replica) < 2:
+        yield (
+            f"vllm.kv_cache_dtype={pins.kv_cache_dtype} quantises the cache, which can lower the score: an fp8 cache "
+            "has made DeepSeek-R1 write garbage. Compare with a run without it."
+        )
+    if form and form.method == "awq" and replica.dtype == "bfloat16":
+        yield "bfloat16 on a float16 AWQ checkpoint has crashed its kernels, and rounds its scales. Use vllm.dtype=float16."
+    if not has_bfloat16(replica.machine) and stored == "bfloat16" and replica.dtype == "float16":
+        yield (
+            f"The {replica.machine.title} has no bfloat16, so this bfloat16 model runs in float16. That can overflow "
+            "and change the score."
+        )
+    if pins.quantization and replica.model.quantization is None:
+        yield f"vllm.quantization={pins.quantization} quantises the weights while loading, which can change the score."
+    if form and splits_a_group(replica):
+        remedy = "vllm.enable_expert_parallel=true or " if replica.shape.experts else ""
+        yield (
+            f"Tensor parallelism of {replica.tensor_parallel} splits groups of {form.group} quantised weights, which "
+            f"vLLM may refuse. If so, use {remedy}a lower vllm.tensor_parallel_size."
+        )
+
+
+def _of_the_engine(fleet: Fleet) -> Iterator[str]:
+    replica, memory, machine, pins = fleet.replica, fleet.memory, fleet.replica.machine, fleet.replica.pins
+    if machine.is_cpu:
+        yield "The CPU is for trying things out: it is hundreds of times slower than a GPU, and its arithmetic differs."
+        return
+    if pins.enforce_eager:
+        yield "vllm.enforce_eager turns CUDA graphs off. Eager mode can be several times slower."
+    if (utilization := pins.gpu_memory_utilization) and not pins.enforce_eager:
+        setting = f"vllm.gpu_memory_utilization={utilization} leaves no room for CUDA graphs and the sampler's warm-up"
+        if replica.sizes_after_warm_up and utilization >= _RISKY_UTILIZATION:
+            yield f"{setting} if the driver keeps vLLM from sizing its cache afterwards. Leave it out."
+        elif not replica.sizes_after_warm_up and (
+            utilization >= _RISKY_UTILIZATION or memory.unused_bytes < _SLACK_BYTES
+        ):
+            yield f"{setting}, so the start may run out of memory. Leave it out."
+    if machine.is_shared:
+        yield f"Other processes hold {gib(memory.taken_bytes)} of a GPU. If they grow, the engine can run out of memory."
+    if idle := machine.gpus - fleet.replicas * replica.gpus:
+        yield f"{idle} of the {machine.gpus} GPUs would stay idle, since each replica takes {replica.gpus}."
+    if replica.gpus > 8 and not machine.devices:
+        yield f"A replica takes {replica.gpus} GPUs, and evalrun starts it on one node. For more, use engine=server."
+    if replica.data_parallel > 1:
+        yield "evalrun can plan vllm.data_parallel_size but not start it. Start `vllm serve` so, and use engine=server."
+    if pins.cpu_offload_gb:
+        yield "vllm.cpu_offload_gb sends weights over PCIe on every step, which is many times slower."
+
+
+def _of_the_estimate(replica: Replica) -> Iterator[str]:
+    shape, form, installed = replica.shape, replica.quantization, replica.machine.vllm_version
+    if not shape.known:
+        yield (
+            f"The architecture {shape.family or 'of this model'!r} is unknown to the planner, so its estimate is "
+            "cautious and may be far off. The run goes by the capacity that vLLM reports."
+        )
+    if form and form.bits is None and not (replica.model.checkpoint and replica.model.quantization):
+        yield f"The quantisation {form.method!r} is unknown to the planner, which counts the weights at full size."
+    if installed and replica.machine.devices and release_of(installed) != release_of(replica.release.version):
+        yield f"This plan is for vLLM {replica.release.version}, but {installed} is installed."

@@ -1,0 +1,61 @@
+"""The dtype of a run, and whether the device can work in the model's formats."""
+
+from evalrun.errors import BadInput
+from evalrun.planning.machine import Machine
+from evalrun.planning.model import ModelFacts
+from evalrun.planning.pins import Dtype, Pins
+from evalrun.planning.replica import Replica
+
+# vLLM refuses float16 for these, whose activations overflow it (config/model.py).
+_NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
+_BFLOAT16_CAPABILITY = 8.0
+
+
+def has_bfloat16(machine: Machine) -> bool:
+    return machine.card is None or machine.card.capability >= _BFLOAT16_CAPABILITY
+
+
+def choose_dtype(model: ModelFacts, machine: Machine, pins: Pins) -> tuple[Dtype, str]:
+    """The dtype and the reason for it."""
+    shape = model.shape
+    narrow: Dtype = "float32" if shape.family in _NO_FLOAT16 else "float16"
+    if pins.dtype == "bfloat16" and machine.card and not has_bfloat16(machine):
+        raise BadInput(
+            f"The {machine.title} has no bfloat16: its compute capability is {machine.card.capability}, and that takes "
+            f"{_BFLOAT16_CAPABILITY}. Use vllm.dtype={narrow} (which can change answers), or a newer card."
+        )
+    if pins.dtype == "float16" and narrow != "float16":
+        raise BadInput(f"vLLM refuses float16 for {shape.family} models. Use vllm.dtype=bfloat16 or float32.")
+    if pins.dtype:
+        return pins.dtype, "pinned"
+    if machine.is_cpu:
+        return "float32", "the only format that every CPU is quick in"
+    if not has_bfloat16(machine) and shape.dtype != "float16":
+        return narrow, f"the {machine.title} has no bfloat16"
+    if narrow == "float16" and shape.dtype == "float16":
+        return "float16", "the checkpoint's own"
+    if narrow == "float16" and model.quantization and model.quantization.method == "awq":
+        return "float16", "the format of AWQ's scales and kernels"
+    return "bfloat16", "the checkpoint's own" if shape.dtype == "bfloat16" else "vLLM's choice for this checkpoint"
+
+
+def check_quantization(replica: Replica) -> None:
+    form, card, name = replica.quantization, replica.machine.card, replica.model.name
+    if form is None:
+        return
+    if card is None:
+        raise BadInput(f"{name} has {form.method} weights, which need a GPU. Use an unquantised model on a CPU.")
+    if card.capability < form.least_capability:
+        raise BadInput(
+            f"{name} has {form.method} weights, which take compute capability {form.least_capability}, but the "
+            f"{card.title} has {card.capability}. Use a newer card, or another quantisation of this model."
+        )
+    needed = "bfloat16" if form.method == "mxfp4" else "float16"
+    if (replica.dtype == "float32" or form.method == "mxfp4") and replica.dtype != needed:
+        raise BadInput(f"{form.method} weights do not work in {replica.dtype}. Use vllm.dtype={needed}.")
+    pinned = replica.pins.quantization or ""
+    if replica.model.quantization is None and ("awq" in pinned or "gptq" in pinned or pinned == "compressed-tensors"):
+        raise BadInput(
+            f"vllm.quantization={pinned} needs a checkpoint that was saved in that format, and {name} was not. "
+            "Use such a checkpoint, or vllm.quantization=fp8, which is applied while loading (and can change answers)."
+        )

@@ -1,0 +1,121 @@
+"""The ways to split the GPUs into replicas, and the batch ceiling of each."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from evalrun.config.settings import Schedule
+from evalrun.errors import BadInput
+from evalrun.planning.hours import Demand, Fleet
+from evalrun.planning.memory import Memory, size_memory
+from evalrun.planning.release import is_large_card
+from evalrun.planning.replica import Replica
+from evalrun.planning.shape import Attention, Shape
+
+# Young samples are short, so more of them fit than of the average running one.
+_CEILING_OVER_TYPICAL_BATCH = 2
+_LEAST_CEILING = 64
+_CPU_CEILING = 32
+
+
+def fits(replica: Replica, memory: Memory) -> bool:
+    pinned = replica.pins.kv_cache_memory_bytes or replica.pins.num_gpu_blocks_override
+    within_device = memory.room_bytes > 0 and (not pinned or memory.unused_bytes >= 0)
+    return within_device and memory.kv_tokens >= replica.max_model_len
+
+
+def workable_fleets(base: Replica, demand: Demand, schedule: Schedule) -> list[Fleet]:
+    """A pipeline is the last resort unless it is pinned, and so is a split through a group of quantised weights."""
+    found: list[Fleet] = []
+    for pipelined in (False, True):
+        fleets = [fleet for fleet in all_fleets(base, demand, schedule, pipelined=pipelined) if fleet_fits(fleet)]
+        if whole := [fleet for fleet in fleets if not splits_a_group(fleet.replica)]:
+            return whole
+        found = found or fleets
+    return found
+
+
+def fleet_fits(fleet: Fleet) -> bool:
+    return fits(fleet.replica, fleet.memory)
+
+
+def all_fleets(base: Replica, demand: Demand, schedule: Schedule, *, pipelined: bool) -> Iterator[Fleet]:
+    pins, machine = base.pins, base.machine
+    most = 1 if machine.is_cpu or machine.partitioned else machine.gpus // base.data_parallel
+    splits = [pins.tensor_parallel_size] if pins.tensor_parallel_size else tensor_splits(base.shape, most)
+    for split in splits:
+        free_depths = range(2, min(most // split, len(base.shape.layers), 16) + 1) if pipelined else [1]
+        for depth in [pins.pipeline_parallel_size] if pins.pipeline_parallel_size else free_depths:
+            if split * depth <= most:
+                replica = replace(base, tensor_parallel=split, pipeline_parallel=depth)
+                yield _with_ceiling(replica, 1 if machine.is_cpu else machine.gpus // replica.gpus, demand, schedule)
+
+
+def tensor_splits(shape: Shape, most: int) -> list[int]:
+    return [split for split in range(1, min(most, shape.heads) + 1) if not _undivided(shape, split)]
+
+
+def splits_a_group(replica: Replica) -> bool:
+    """vLLM's kernels may refuse a shard that is no whole number of quantisation groups."""
+    if replica.quantization is None or replica.tensor_parallel == 1:
+        return False
+    widths = {layer.mlp_width for layer in replica.shape.layers}
+    if replica.shape.experts and not replica.pins.enable_expert_parallel:
+        widths.add(replica.shape.experts.width)
+    return any(width % (replica.tensor_parallel * replica.quantization.group) for width in widths)
+
+
+def check_pinned_layout(base: Replica) -> None:
+    pins, machine, shape = base.pins, base.machine, base.shape
+    split, depth = pins.tensor_parallel_size or 1, pins.pipeline_parallel_size or 1
+    gpus = split * depth * base.data_parallel
+    if undivided := _undivided(shape, split):
+        raise BadInput(
+            f"vllm.tensor_parallel_size={split} does not divide the {undivided} of {base.model.name}. Use "
+            f"{' or '.join(map(str, tensor_splits(shape, max(split, 8))))}, or leave it out: other GPUs become replicas."
+        )
+    if depth > len(shape.layers):
+        raise BadInput(f"vllm.pipeline_parallel_size={depth} is more than the model's {len(shape.layers)} layers.")
+    if gpus > 1 and (machine.is_cpu or machine.partitioned):
+        devices = "a CPU" if machine.is_cpu else "MIG instances"
+        raise BadInput(f"A replica cannot be split over {devices}. Leave out the vllm.*_parallel_size settings.")
+    if gpus > max(1, machine.gpus):
+        raise BadInput(
+            f"The pinned parallel sizes take {gpus} GPUs, but there {'is' if machine.gpus == 1 else 'are'} "
+            f"{machine.gpus}. Use hardware.gpus={gpus} on a machine that has them, or lower vllm.*_parallel_size."
+        )
+
+
+def _undivided(shape: Shape, split: int) -> str | None:
+    """The first dimension that cannot be shared out among `split` GPUs."""
+    if shape.heads % split:
+        return f"{shape.heads} attention heads"
+    for layer in set(shape.layers):
+        if isinstance(mixer := layer.mixer, Attention) and mixer.kv_heads % split and split % mixer.kv_heads:
+            return f"{mixer.kv_heads} KV heads"
+        if layer.mlp_width % split:
+            return f"MLP width of {layer.mlp_width:,}"
+    padded = math.ceil(shape.vocabulary / 64) * 64
+    return f"padded vocabulary of {padded:,}" if padded % split else None
+
+
+def _with_ceiling(replica: Replica, replicas: int, demand: Demand, schedule: Schedule) -> Fleet:
+    """max_num_seqs high enough that the cache bounds the batch, and no higher, since it costs memory."""
+
+    def fleet(max_num_seqs: int) -> Fleet:
+        sized = replace(replica, max_num_seqs=max_num_seqs)
+        return Fleet(sized, size_memory(sized), replicas, schedule)
+
+    machine, pins = replica.machine, replica.pins
+    if pins.max_num_seqs:
+        return fleet(pins.max_num_seqs)
+    step_tokens = pins.max_num_batched_tokens or 1 << 30
+    if schedule == "off":
+        return fleet(min(replica.release.default_max_num_seqs(machine), step_tokens))
+    highest = _CPU_CEILING if machine.is_cpu else 1024 if is_large_card(machine) else 512
+    probe = replace(fleet(_LEAST_CEILING), schedule="adaptive")
+    useful = max(_LEAST_CEILING, _CEILING_OVER_TYPICAL_BATCH * probe.cached_samples(demand))
+    chosen = fleet(min(highest, step_tokens, 8 * math.ceil(min(useful, demand.samples / probe.caches) / 8)))
+    while not fleet_fits(chosen) and chosen.replica.max_num_seqs > 8:
+        chosen = fleet(8 * (chosen.replica.max_num_seqs // 16 or 1))
+    return chosen

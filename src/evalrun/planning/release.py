@@ -1,0 +1,56 @@
+"""What differs between releases of vLLM."""
+
+from dataclasses import dataclass
+
+from evalrun.config.plan import release_of
+from evalrun.planning.machine import GIB, Machine
+
+NEWEST_KNOWN = "0.35.0"
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+
+    def since(self, minor: int) -> bool:
+        return release_of(self.version) >= (0, minor)
+
+    @property
+    def chunks_every_prefill(self) -> bool:
+        """The V0 engine took a prompt of up to 32,768 tokens in one step."""
+        return self.since(8)
+
+    @property
+    def compiling_copies_embeddings(self) -> bool:
+        """On a cold cache, Inductor times its fused kernels on a stand-in for the embedding table."""
+        return self.since(12)
+
+    @property
+    def overlaps_scheduling(self) -> bool:
+        """The next step is prepared while the GPU runs this one."""
+        return self.since(14)
+
+    @property
+    def budgets_graphs(self) -> bool:
+        return self.since(21)
+
+    @property
+    def sizes_after_warm_up(self) -> bool:
+        return self.since(35)
+
+    @property
+    def sampler_bytes_per_logit(self) -> int:
+        """From start-up logs: a sort for top-p, then a kernel that needs none, then a sampler that works in place."""
+        return 5 if self.since(25) else 14 if self.since(17) else 38
+
+    @property
+    def block_tokens(self) -> int:
+        return 64 if self.since(35) else 16
+
+    def default_max_num_seqs(self, machine: Machine) -> int:
+        return 1024 if is_large_card(machine) and self.chunks_every_prefill else 256
+
+
+def is_large_card(machine: Machine) -> bool:
+    """vLLM's own test for its larger batch defaults (engine/arg_utils.py)."""
+    return not machine.is_cpu and machine.total_bytes >= 70 * GIB and "a100" not in machine.title.lower()

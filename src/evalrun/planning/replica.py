@@ -1,0 +1,88 @@
+"""One engine: a model on its share of the devices, with the settings that decide its memory and speed."""
+
+from dataclasses import dataclass
+
+from evalrun.planning.machine import Machine
+from evalrun.planning.model import ModelFacts
+from evalrun.planning.pins import Dtype, Pins
+from evalrun.planning.quantization import Quantization, by_name
+from evalrun.planning.release import Release, is_large_card
+from evalrun.planning.shape import Layer, Shape
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part of the model on one GPU of a pipeline. Without a pipeline, it is all layers."""
+
+    layers: tuple[Layer, ...]
+    is_first: bool
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Replica:
+    model: ModelFacts
+    machine: Machine
+    release: Release
+    pins: Pins
+    dtype: Dtype
+    max_model_len: int
+    max_num_seqs: int
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    cold_compile: bool = True
+
+    @property
+    def shape(self) -> Shape:
+        return self.model.shape
+
+    @property
+    def data_parallel(self) -> int:
+        """Ranks that have caches of their own but share the experts."""
+        return self.pins.data_parallel_size or 1
+
+    @property
+    def gpus(self) -> int:
+        return 0 if self.machine.is_cpu else self.tensor_parallel * self.pipeline_parallel * self.data_parallel
+
+    @property
+    def value_bytes(self) -> int:
+        return 4 if self.dtype == "float32" else 2
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """A checkpoint's own format rules. On a plain checkpoint, a pinned one is applied while loading."""
+        return self.model.quantization or (by_name(self.pins.quantization) if self.pins.quantization else None)
+
+    @property
+    def is_eager(self) -> bool:
+        return self.machine.is_cpu or bool(self.pins.enforce_eager)
+
+    @property
+    def sizes_after_warm_up(self) -> bool:
+        wanted = self.pins.enable_extensible_kv_cache is not False and not self.pins.kv_cache_memory_bytes
+        return wanted and self.release.sizes_after_warm_up and not self.machine.is_cpu
+
+    @property
+    def step_tokens(self) -> int:
+        """max_num_batched_tokens. Long answers leave little to prefill, so `vllm serve`'s modest values do."""
+        if self.pins.max_num_batched_tokens:
+            return self.pins.max_num_batched_tokens
+        chunked = self.pins.enable_chunked_prefill
+        if chunked is None:
+            chunked = self.release.chunks_every_prefill or self.max_model_len > 32_768
+        chunk_tokens = 8192 if is_large_card(self.machine) else 2048
+        tokens = max(chunk_tokens, self.max_num_seqs, 0 if chunked else self.max_model_len)
+        return min(tokens, self.max_num_seqs * self.max_model_len)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """vLLM gives the layers that are left over to the stages before the last, which also has the sampler."""
+        count = self.pipeline_parallel
+        even, spare = divmod(len(self.shape.layers), count)
+        stages, start = [], 0
+        for rank in range(count):
+            end = start + even + (count - 1 - spare <= rank < count - 1)
+            stages.append(Stage(self.shape.layers[start:end], rank == 0, rank == count - 1))
+            start = end
+        return stages

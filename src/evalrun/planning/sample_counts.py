@@ -1,0 +1,63 @@
+"""How many samples each problem gets."""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from evalrun.config.settings import Settings
+from evalrun.errors import BadInput
+from evalrun.planning.work import Work
+
+
+@dataclass(frozen=True)
+class Count:
+    samples: int
+    reason: str
+
+
+def wanted_count(settings: Settings, work: Work, kept_samples: int | None) -> Count:
+    if kept_samples:
+        return Count(kept_samples, "kept from the run that is being resumed")
+    if isinstance(settings.samples, int):
+        return Count(settings.samples, "as asked")
+    if settings.samples == "reference":
+        return Count(work.reference_samples, "the published count")
+    if settings.sampling.temperature == 0:
+        return Count(1, "at temperature 0 every sample is the same")
+    # Rounding keeps a count that is exactly enough from being raised by floating-point error.
+    needed = round(min(1e9, work.rerun_points(1) / settings.precision) ** 2, 9)
+    if needed > work.reference_samples:
+        return Count(work.reference_samples, f"the published count, which is short of precision={settings.precision:g}")
+    basis = f"the variance in {work.variance_source}" if work.variance_source else "a cautious variance"
+    return Count(max(1, math.ceil(needed)), f"the fewest for precision={settings.precision:g}, from {basis}")
+
+
+def fit_budget(
+    works: Sequence[Work],
+    wanted: Mapping[str, int],
+    kept: Mapping[str, int],
+    budget_hours: float,
+    hours_of: Callable[[Mapping[str, int]], float],
+) -> dict[str, int]:
+    """The counts that fit. Each sample is taken from the task whose precision is then still the best."""
+    counts = dict(wanted)
+    steps = [(work, count) for work in works if work.task not in kept for count in range(1, wanted[work.task])]
+    steps.sort(key=lambda step: step[0].rerun_points(step[1]))
+    if len(kept.keys() & wanted.keys()) == len(wanted):
+        return counts
+
+    def after(taken: int) -> dict[str, int]:
+        return counts | {work.task: count for work, count in steps[:taken]}
+
+    if (least_hours := hours_of(after(len(steps)))) > budget_hours:
+        raise BadInput(
+            f"One sample of each problem is expected to take {_minutes(least_hours)} with start-up, more than the "
+            f"budget of {_minutes(budget_hours)}. Use budget={math.ceil(least_hours * 60)}m, more GPUs "
+            "(hardware.gpus=), fewer problems (limit=), or a lower sampling.max_new_tokens (which can lower the score)."
+        )
+    return after(bisect.bisect_left(range(len(steps)), True, key=lambda taken: hours_of(after(taken)) <= budget_hours))
+
+
+def _minutes(hours: float) -> str:
+    return f"{hours * 60:,.1f} min"

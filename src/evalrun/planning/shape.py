@@ -1,0 +1,115 @@
+"""A model's dimensions, as far as they decide memory and speed."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Attention whose KV heads are shared out among the GPUs of a replica."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+    window_tokens: int | None = None
+    gated: bool = False
+    """The query projection also yields an output gate, which doubles it."""
+
+    def cached_values(self, tensor_parallel: int) -> int:
+        """For one token on one GPU. A KV head cannot be split, so beyond their number they are copied."""
+        return 2 * max(1, self.kv_heads // tensor_parallel) * self.head_size
+
+    def parameters(self, hidden: int, tensor_parallel: int) -> float:
+        query_and_output = (3 if self.gated else 2) * self.heads * self.head_size / tensor_parallel
+        return hidden * (query_and_output + self.cached_values(tensor_parallel))
+
+
+@dataclass(frozen=True)
+class LatentAttention:
+    """DeepSeek's MLA: all heads read one latent a token, of which every GPU keeps a copy."""
+
+    heads: int
+    query_rank: int | None
+    latent_size: int
+    rope_size: int
+    key_size: int
+    value_size: int
+
+    def cached_values(self, tensor_parallel: int) -> int:
+        return self.latent_size + self.rope_size
+
+    def expansion_parameters(self, tensor_parallel: int) -> float:
+        return self.latent_size * self.heads * (self.key_size + self.value_size) / tensor_parallel
+
+    def parameters(self, hidden: int, tensor_parallel: int) -> float:
+        copied = hidden * ((self.query_rank or 0) + self.latent_size + self.rope_size)
+        per_head = (self.query_rank or hidden) * (self.key_size + self.rope_size) + self.value_size * hidden
+        return copied + self.heads * per_head / tensor_parallel + self.expansion_parameters(tensor_parallel)
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Mamba or linear attention: a state of fixed size for each sample, in place of a growing cache."""
+
+    projection_width: int
+    """Of the input and output projections together."""
+    state_bytes: int
+
+    def parameters(self, hidden: int, tensor_parallel: int) -> float:
+        return hidden * self.projection_width / tensor_parallel
+
+
+Mixer = Attention | LatentAttention | Recurrence
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    active: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    mixer: Mixer | None
+    mlp_width: int
+    """Of the part that every token passes: the dense MLP, or the shared experts."""
+    experts: Experts | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    family: str
+    """config.json's `model_type`."""
+    known: bool
+    hidden: int
+    heads: int
+    vocabulary: int
+    tied_embeddings: bool
+    mlp_matrices: int
+    """Three with a gate, two without."""
+    layers: tuple[Layer, ...]
+    context_tokens: int | None
+    """The longest sequence that vLLM will allow, if the config says."""
+    dtype: str | None
+    encoder_parameters: int
+    """Of image and audio encoders, which vLLM loads even for text."""
+
+    @property
+    def parameters(self) -> float:
+        """Of the language model."""
+        total = float(self.vocabulary * self.hidden * (1 if self.tied_embeddings else 2))
+        for layer in self.layers:
+            width = layer.mlp_width + (layer.experts.count * layer.experts.width if layer.experts else 0)
+            total += self.mlp_matrices * self.hidden * width
+            total += layer.mixer.parameters(self.hidden, 1) if layer.mixer else 0
+        return total
+
+    @property
+    def experts(self) -> Experts | None:
+        return next((layer.experts for layer in self.layers if layer.experts), None)
+
+    @property
+    def has_plain_cache(self) -> bool:
+        """Whether every layer keeps every token, so that capacity is a plain count of them."""
+        mixers = [layer.mixer for layer in self.layers]
+        return not any(isinstance(m, Recurrence) or (isinstance(m, Attention) and m.window_tokens) for m in mixers)
