@@ -1,5 +1,6 @@
 """A worker process: grades the jobs that the pool sends it, one at a time."""
 
+import signal
 from multiprocessing.connection import Connection
 from typing import Protocol
 
@@ -18,6 +19,9 @@ def main(fd: int, parent_pid: int) -> None:
     """An exception ends the process. The pool reads it from stderr, and tries the job again in a fresh worker."""
     kernel.die_with(parent_pid)
     kernel.yield_memory_first()
+    # Programs inherit this. It is for the parent to act on these signals, and to end its workers.
+    for number in kernel.JOB_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     connection = Connection(fd)
     setup: Setup = connection.recv()
     grader = _grader(setup)

@@ -19,15 +19,15 @@ from decimal import Decimal
 from types import ModuleType
 from typing import Any
 
-from evalrun.grading.code.protocol import EXCEPTION, FILE_NAME, NOT_JSON, VALUE
+from evalrun.grading.code.protocol import EXCEPTION, FILE_NAME, INTEGER_DIGITS, NOT_JSON, VALUE
 from evalrun.grading.sandbox.server import REPORT_FD, REQUEST_FD
 
 # In LiveCodeBench's order, since later names hide earlier ones.
 _IMPLICIT = (
     "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
 )
-_RECURSION_LIMIT = _INTEGER_DIGITS = 50_000
-_THREAD_STACK_BYTES = 64 << 20
+_RECURSION_LIMIT = 50_000
+_THREAD_STACK_BYTES = 16 << 20
 
 
 def _implicit_names() -> dict[str, Any]:
@@ -55,6 +55,9 @@ def _run() -> int:
     function = request["function"]
     # A functional solution is imported, so the examples under its main guard do not run.
     name = "solution" if function else "__main__"
+    if function:
+        # What it prints does not matter, however much that is.
+        os.dup2(2, 1)
     streams = _start(name)
     status = 0
     try:
@@ -78,10 +81,11 @@ def _start(name: str) -> list[io.TextIOWrapper]:
         errors = "backslashreplace" if fd == 2 else "surrogateescape"
         binary = os.fdopen(fd, "wb" if fd else "rb", closefd=False)
         streams.append(io.TextIOWrapper(binary, "utf-8", errors, newline="\n", line_buffering=fd == 2))
+        streams[-1].mode = "w" if fd else "r"  # type: ignore[misc]
         _NAMES[stream_name] = vars(sys)[stream_name] = vars(sys)[f"__{stream_name}__"] = streams[-1]
     sys.argv[:] = [FILE_NAME]
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    sys.set_int_max_str_digits(_INTEGER_DIGITS)
+    sys.set_int_max_str_digits(INTEGER_DIGITS)
     # Threads would otherwise each reserve as much as the main stack may grow to.
     threading.stack_size(_THREAD_STACK_BYTES)
     threading.excepthook = lambda failure: _describe(failure.exc_value)

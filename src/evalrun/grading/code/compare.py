@@ -31,7 +31,8 @@ def compare_value(actual: object, expected: object, tolerance: float) -> str | N
 def _lines_match(line: str, expected: str, tolerance: float) -> bool:
     if line == expected:
         return True
-    words, expected_words = line.split(), expected.split()
+    expected_words = expected.split()
+    words = line.split(maxsplit=len(expected_words))
     if len(words) != len(expected_words):
         return False
     pairs = list(zip(words, expected_words, strict=True))

@@ -1,6 +1,7 @@
 """Finds the program in an answer. Nothing here is slow to import."""
 
 import ast
+import builtins
 import re
 import textwrap
 import warnings
@@ -12,7 +13,7 @@ from evalrun.samples import Grading
 
 _OPENING = re.compile(r"(?P<before>.*?)(?P<fence>`{3,}|^\s*~{3,})[ \t]*(?P<language>[\w+#.-]*)(?P<after>[^`]*)")
 _PYTHON = re.compile(r"(py|python|pypy)[\d.]*", re.IGNORECASE)
-_DEFINES_ENTRY = re.compile(r"^\s*class\s+Solution\b", re.MULTILINE)
+_DEFINES_CLASS = re.compile(r"^[ \t]*class\s+Solution\b", re.MULTILINE)
 _READS = re.compile(r"\binput\b|\bstdin\b|\bopen\(\s*0|\bos\.read\b|\bfileinput\b")
 _WRITES = re.compile(r"\bprint\b|\bstdout\b|\bwrite(lines)?\(")
 # Longer than any solution. Python's parser can overflow its stack on very long input.
@@ -86,22 +87,31 @@ def _block(language: str, lines: list[str]) -> Iterator[_Block]:
 
 
 def _completeness(code: str, function: str | None) -> int:
+    has_class = bool(_DEFINES_CLASS.search(code))
     if function:
-        return 2 * bool(re.search(rf"\b{re.escape(function)}\s*=|\bdef\s+{re.escape(function)}\b", code)) + bool(
-            _DEFINES_ENTRY.search(code)
-        )
-    if _DEFINES_ENTRY.search(code):
-        return 2
-    return bool(_READS.search(code)) + bool(_WRITES.search(code))
+        name = re.escape(function)
+        return 2 * bool(re.search(rf"\bdef\s+{name}\b|\b{name}\s*=", code)) + has_class
+    reads, writes = bool(_READS.search(code)), bool(_WRITES.search(code))
+    return 2 if has_class or (writes and (reads or _stands_alone(code))) else reads + writes
+
+
+def _stands_alone(code: str) -> bool:
+    """`print(solve(3))` leans on another block."""
+    nodes = _nodes(code)
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if not isinstance(name.ctx, ast.Load)} | set(vars(builtins))
+    bound |= {getattr(node, field, None) or "" for node in nodes for field in ("name", "asname", "arg")}
+    return bool(nodes) and all(name.id in bound for name in names)
 
 
 def _is_program(code: str) -> bool:
     """Sample output such as `3` or `Yes` is valid Python too, but it neither calls nor defines anything."""
-    if len(code) > _PARSED_CHARACTERS:
-        return False
+    return any(isinstance(node, ast.Call | ast.FunctionDef) for node in _nodes(code))
+
+
+def _nodes(code: str) -> list[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(code)
+            return list(ast.walk(ast.parse(code))) if len(code) < _PARSED_CHARACTERS else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return any(isinstance(node, ast.Call | ast.FunctionDef) for node in ast.walk(tree))
+        return []

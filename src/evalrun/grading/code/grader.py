@@ -3,20 +3,24 @@
 import json
 import math
 import signal
+import sys
 
 from evalrun.grading.code.cases import BadTests, Case, Cases
 from evalrun.grading.code.compare import compare_output, compare_value
 from evalrun.grading.code.extract import between_last_fences, choose_program
-from evalrun.grading.code.protocol import EXCEPTION, VALUE
+from evalrun.grading.code.protocol import EXCEPTION, INTEGER_DIGITS, VALUE
 from evalrun.grading.job import Finding, Job, Setup
 from evalrun.grading.sandbox.client import Run, Sandbox
 from evalrun.grading.sandbox.preload import NOT_PRELOADED
 from evalrun.grading.sandbox.server import FILE_BYTES
-from evalrun.grading.sandbox.watch import SCRATCH_FILES, Limits
+from evalrun.grading.sandbox.watch import SCRATCH_FILES, THREADS, Limits
 from evalrun.workload.problem import StoredTests
 
+_NO_CODE = Finding("no_answer", "no code in the answer")
 _OUTPUT_BYTES = 64 << 20
 _SLEEP_FACTOR = 3
+# An installed module that the confinement keeps from a program is no fault of the program.
+_OUT_OF_REACH = (NOT_PRELOADED, "cannot open shared object file")
 # Recursion through lru_cache uses the C stack, about 500 bytes a call. lighteval runs with the system's usual 8 MiB.
 _RUNNERS = {"final": ("as_process", 1 << 30), "lighteval": ("as_lighteval", 8 << 20)}
 
@@ -25,6 +29,7 @@ class CodeGrader:
     def __init__(self, setup: Setup) -> None:
         assert setup.confinement is not None
         self._options, self._grading = setup.options, setup.grading
+        sys.set_int_max_str_digits(INTEGER_DIGITS)
         runner, stack_bytes = _RUNNERS[setup.grading]
         memory_bytes = int(setup.options.memory_gib * 2**30)
         self._sandbox = Sandbox(
@@ -33,20 +38,17 @@ class CodeGrader:
         self._held: dict[StoredTests, Cases] = {}
 
     def grade(self, job: Job, text: str) -> Finding:
-        if not text.strip():
-            return Finding("no_answer", "no code in the answer")
         try:
             cases = self._cases(job.problem.tests)
-            final = self._grading == "final"
-            code = choose_program(text, cases.function) if final else between_last_fences(text)
-            if final:
-                return self._as_process(code, cases) if code else Finding("no_answer", "no code in the answer")
+            if self._grading == "final":
+                code = choose_program(text, cases.function)
+                return self._as_process(code, cases) if code else _NO_CODE
+            code = between_last_fences(text)
+            # lighteval runs even an empty program.
             finding = self._as_lighteval(code, cases)
+            return finding if code.strip() or finding.outcome == "correct" else _NO_CODE
         except BadTests as error:
             return Finding("ungraded", str(error))
-        return (
-            finding if code.strip() or finding.outcome == "correct" else Finding("no_answer", "no code in the answer")
-        )
 
     def _cases(self, tests: StoredTests | None) -> Cases:
         """Only the latest problem's tests are held, so memory does not grow with the data set."""
@@ -102,6 +104,8 @@ def _failure(run: Run, limits: Limits) -> Finding | None:
             return Finding("wrong", f"printed over {limits.output_bytes >> 20} MiB")
         case "disk":
             return Finding("crash", f"wrote over {FILE_BYTES >> 20} MiB or {SCRATCH_FILES} files")
+        case "threads":
+            return Finding("crash", f"started over {THREADS} threads")
     if run.exit_code < 0:
         return Finding("crash", signal.strsignal(-run.exit_code) or f"signal {-run.exit_code}")
     if run.exit_code > 0:
@@ -114,7 +118,7 @@ def _exception(run: Run) -> Finding | None:
     if not marker:
         return None
     line = rest.partition("\n")[0][:300]
-    if NOT_PRELOADED in line:
+    if line.startswith("ImportError") and any(cause in line for cause in _OUT_OF_REACH):
         return Finding("ungraded", line)
     return Finding("memory" if line.startswith("MemoryError") else "crash", line)
 

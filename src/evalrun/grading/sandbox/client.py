@@ -16,12 +16,20 @@ from tempfile import TemporaryFile, mkdtemp
 from typing import IO, Literal
 
 from evalrun.grading.interpreter import import_path, last_line
+from evalrun.grading.sandbox.kernel import JOB_SIGNALS
 from evalrun.grading.sandbox.server import CONFINED, REPLY
 from evalrun.grading.sandbox.watch import Breach, Limits, Watch
 
 Level = Literal["landlock+seccomp", "seccomp", "none"]
 
-_ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    # Each further thread or arena reserves address space, which is what the memory limit counts.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+}
 _NEEDED_TO_START = ("LD_LIBRARY_PATH", "PYTHONHOME")
 # The kernel leaves room for the stack when a program starts, so a larger one takes a second start.
 _WITH_STACK = """\
@@ -32,6 +40,7 @@ os.execv(sys.executable, sys.argv[2:])"""
 _SERVE = """\
 import sys
 sys.path[:] = sys.argv[2:]
+from evalrun.grading.sandbox.kernel import JOB_SIGNALS
 from evalrun.grading.sandbox.server import main
 main(sys.argv[1])"""
 
@@ -108,7 +117,7 @@ class Sandbox:
         self._empty_scratch()
 
         stderr = watch.stderr.decode(errors="replace")
-        if breach is None and exit_code in (-signal.SIGKILL, -signal.SIGTERM):
+        if breach is None and -exit_code in (signal.SIGKILL, *JOB_SIGNALS):
             raise SandboxFailure("the program was killed from outside; the node may have run out of memory")
         if not watch.report.startswith(CONFINED):
             raise SandboxFailure(stderr.strip() or "the program did not start")

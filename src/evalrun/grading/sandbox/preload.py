@@ -10,30 +10,37 @@ from pathlib import Path
 NOT_PRELOADED = "cannot be imported where the kernel lacks Landlock"
 
 _LIBRARIES = ("numpy", "sortedcontainers")
+# Spack and Nix keep the C libraries behind these in folders of their own, which a program cannot read.
+_LINKED = "binascii ctypes decimal hashlib zlib"
 _STANDARD = """
     __future__ _strptime abc array ast atexit base64 binascii bisect calendar cmath codecs collections.abc
     concurrent.futures.thread contextlib copy csv ctypes dataclasses datetime decimal difflib doctest encodings.ascii
-    encodings.latin_1 encodings.utf_8_sig enum faulthandler fileinput fnmatch fractions functools gc graphlib hashlib
+    encodings.latin_1 encodings.utf_8_sig enum faulthandler fcntl fileinput fnmatch fractions functools gc graphlib
     heapq inspect itertools keyword locale logging math mmap numbers operator pathlib pickle platform pprint queue
-    random re resource secrets select signal statistics string struct textwrap threading time timeit traceback types typing
-    unicodedata unittest uuid warnings weakref zlib
+    random re resource secrets select signal statistics string struct textwrap threading time timeit traceback
+    types typing unicodedata unittest uuid warnings weakref zlib
     numpy.fft numpy.linalg numpy.ma numpy.polynomial numpy.random
 """
 
 
 def common_modules() -> list[Path]:
     """Import the libraries that every program may count on, and return their folders."""
+    _import_all(_LINKED)
     return [Path(importlib.import_module(name).__path__[0]) for name in _LIBRARIES]
 
 
 def instead_of_files() -> None:
     """For programs that can open no file: import all that they are likely to want, and make a miss recognisable."""
-    for name in _STANDARD.split():
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
+    _import_all(_STANDARD)
     # A failed search makes the import system list, and remember, every folder of sys.path.
     PathFinder.find_spec("no such module")
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _OutOfReach())
+
+
+def _import_all(names: str) -> None:
+    for name in names.split():
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
 
 
 class _OutOfReach:

@@ -1,5 +1,6 @@
 """The self-check's program. It tries what must be refused, on targets that the self-check has set up for it."""
 
+import importlib
 import json
 import os
 import socket
@@ -15,6 +16,10 @@ def prepare() -> Callable[[], int]:
 
 def _probe() -> int:
     targets = json.loads(os.read(REQUEST_FD, 1 << 16))
+    if targets["level"] == "landlock+seccomp":
+        # Landlock's rules do not take on some file systems. Then correct programs would fail.
+        importlib.import_module("colorsys")
+        Path("scratch").write_text("allowed")
     file = Path(targets["file"])
     attempts: dict[str, Callable[[], object]] = {
         "read a file": file.read_bytes,

@@ -18,6 +18,7 @@ _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 _NUMBER_OFFSET, _ARCH_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
 _CLONE_THREAD = 0x10000
+_AF_UNIX = _SOCK_STREAM = 1
 # F_DUPFD, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC. F_SETOWN would send signals, and locks block others.
 _FCNTL_COMMANDS = (0, 1, 2, 3, 4, 1030)
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
@@ -48,6 +49,8 @@ def assemble(machine: str, *, files: bool) -> Code:
         "clone": _argument(0, mask=_CLONE_THREAD) + _when(_CLONE_THREAD, allow),
         # Its flags lie in memory, out of a filter's sight. On ENOSYS, libc falls back to clone.
         "clone3": _fail(errno.ENOSYS),
+        # asyncio needs a pair. Unlike datagram sockets, a pair of streams can reach only each other.
+        "socketpair": _argument(0) + _when(_AF_UNIX, _argument(1, mask=0xF) + _when(_SOCK_STREAM, allow)),
         "fcntl": _argument(1) + _when_any(_FCNTL_COMMANDS, allow),
         "ioctl": _argument(1) + _when_any(_IOCTL_COMMANDS, allow),
         # Programs raise their stack or memory limit as a matter of course. That succeeds, and changes nothing.

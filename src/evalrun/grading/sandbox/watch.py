@@ -13,9 +13,10 @@ import psutil
 
 from evalrun.grading.sandbox.server import FILE_BYTES
 
-Breach = Literal["cpu", "sleep", "output", "disk"]
+Breach = Literal["cpu", "sleep", "output", "disk", "threads"]
 
 SCRATCH_FILES = 1000
+THREADS = 256
 _LOOK_SECONDS = 0.02
 _TAIL_BYTES = 8192
 
@@ -67,6 +68,8 @@ class Watch:
             process = psutil.Process(self._pid)
             if sum(process.cpu_times()[:2]) > self._limits.cpu_seconds:
                 return "cpu"
+            if process.num_threads() > THREADS:
+                return "threads"
             if not _wants_cpu(process):
                 self._slept_seconds += elapsed_seconds
         if self._slept_seconds > self._limits.sleep_seconds:

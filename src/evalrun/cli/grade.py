@@ -1,0 +1,88 @@
+"""`evalrun grade`: grade a stored run again, or answers made elsewhere."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalrun.cli.options import Parser, read_settings, take
+from evalrun.errors import BadInput, EvalrunError
+
+if TYPE_CHECKING:
+    from evalrun.runner.grade_file import GradedFile
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "grade",
+        "Grade a stored run again without generating, or grade a file of answers made elsewhere.\n"
+        'The file has a row for each answer: {"problem": ID, "text": ANSWER}, and optionally "finish_reason".',
+        ["evalrun grade RUN grading=lighteval", "evalrun grade task=math_500 answers=answers.jsonl --json"],
+    )
+    parser.add_settings()
+    parser.add_argument(
+        "--reasoning-open",
+        action="store_true",
+        help="the file's prompts ended in <think>, as R1's do, so a text that never closes it has no answer",
+    )
+    options = parser.read(argv)
+    answers = take(options, "answers")
+    # A run's folder may have an equals sign in its name.
+    runs = [word for word in options.settings if "=" not in word or Path(word).is_dir()]
+    if answers and not runs:
+        _grade_file(Path(answers).expanduser(), options)
+    elif len(runs) == 1 and answers is None:
+        options.settings.remove(runs[0])
+        _grade_run(Path(runs[0]).expanduser(), options)
+    else:
+        raise BadInput("Give either one run folder, or task=TASK and answers=FILE. See `evalrun grade --help`.")
+
+
+def _grade_run(run_dir: Path, options: argparse.Namespace) -> None:
+    if run_dir.is_file():
+        raise BadInput(f"{run_dir} is a file, not a run folder. For a file of answers, give answers={run_dir}.")
+    if options.reasoning_open or options.cfg or options.config_dir:
+        raise BadInput("A run has its own prompts and settings. Leave out --reasoning-open, --cfg and --config-dir.")
+    from evalrun.cli.output import print_results, stderr
+    from evalrun.runner.regrade import regrade
+
+    print_results(regrade(run_dir, options.settings, stderr()), as_json=options.json)
+
+
+def _grade_file(path: Path, options: argparse.Namespace) -> None:
+    settings = read_settings(options)
+    from evalrun.cli.output import print_json, stderr, stdout
+    from evalrun.reporting.text import printable
+    from evalrun.runner.grade_file import grade_file
+
+    graded = grade_file(settings, path, stderr(), reasoning_open=options.reasoning_open)
+    if options.json:
+        print_json(graded.to_json())
+    (stderr() if options.json else stdout()).print(printable(_summary(graded)), soft_wrap=True)
+    for warning in graded.warnings:
+        stderr().print(f"Warning: {printable(warning)}", soft_wrap=True)
+    if not graded.complete:
+        failed = [(place, v) for place, v in zip(graded.places, graded.verdicts, strict=True) if v.correct is None]
+        raise EvalrunError(
+            f"{len(failed)} of {len(graded.verdicts)} answers could not be graded, and the score leaves them out. "
+            f"The first is at {failed[0][0]}: {failed[0][1].detail}"
+        )
+
+
+def _summary(graded: "GradedFile") -> str:
+    lines = []
+    for task, score in graded.scores.items():
+        if score.pass_at_1 is None or score.interval is None:
+            lines.append(f"{task}: no score")
+        else:
+            low, high = score.interval
+            lines.append(
+                f"{task}: pass@1 {score.pass_at_1:.1%} (95% interval {low:.1%} to {high:.1%}) "
+                f"on {score.problems} problem{'s' * (score.problems != 1)}"
+            )
+        if outcomes := graded.outcomes(task):
+            lines.append("  " + ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in outcomes.items()))
+        if errata := [problem for name, problem in graded.errata if name == task]:
+            lines.append(f"  scored, though their tests are known to be faulty: {', '.join(errata)}")
+    confinement = f", confinement: {graded.confinement}" if graded.confinement else ""
+    return "\n".join([*lines, f"grading={graded.grading}{confinement}"])

@@ -1,0 +1,70 @@
+"""A file of answers that were made elsewhere: a row for each, with `problem` and `text`."""
+
+import difflib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrun.errors import BadInput
+from evalrun.samples import FinishReason, SampleId
+from evalrun.workload.problem import Benchmark
+from evalrun.workload.rows import Row, as_id, as_text, read_rows
+
+_COLUMNS = ("problem", "text", "task", "model", "finish_reason")
+# As vLLM and OpenAI, Anthropic and Gemini, and OpenAI's Responses API name a cut at the token limit.
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+
+
+@dataclass(frozen=True)
+class AnswerRow:
+    problem: str
+    text: str
+    task: str
+    model: str
+    finish_reason: FinishReason
+    place: str
+
+
+def read_answers(path: Path) -> list[AnswerRow]:
+    return [_answer(row) for row in read_rows(path, _COLUMNS)]
+
+
+def identify(rows: Sequence[AnswerRow], benchmarks: Sequence[Benchmark]) -> list[SampleId]:
+    """Each row's sample. The answers to one problem are numbered in the file's order."""
+    ids = {b.settings.name: {as_id(problem.id): problem.id for problem in b.problems} for b in benchmarks}
+    seen: Counter[tuple[str, str]] = Counter()
+    samples = []
+    for row in rows:
+        task = next(iter(ids)) if len(ids) == 1 else row.task
+        if task not in ids:
+            found = f"the task {task!r} was not asked for" if task else 'no "task"'
+            raise BadInput(
+                f'{row.place}: {found}. With several tasks, each row needs one of {", ".join(ids)} as "task".'
+            )
+        if (problem := ids[task].get(row.problem)) is None:
+            raise BadInput(f"{row.place}: {task} has no problem {row.problem[:80]!r}. {_hint(row, task, ids[task])}")
+        samples.append(SampleId(task, problem, seen[task, problem]))
+        seen[task, problem] += 1
+    return samples
+
+
+def _answer(row: Row) -> AnswerRow:
+    for column in ("problem", "text"):
+        if (value := row.values.get(column)) is None:
+            raise BadInput(f'{row.place}: no "{column}". Each row needs {{"problem": ID, "text": ANSWER}}.')
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise BadInput(f'{row.place}: "{column}" must be a string. Give each answer a row of its own.')
+    task, model, reason = (as_text(row.values.get(column)).strip() for column in ("task", "model", "finish_reason"))
+    finish_reason: FinishReason = "length" if reason.lower() in _CUT_OFF else "stop"
+    return AnswerRow(as_id(row.values["problem"]), as_text(row.values["text"]), task, model, finish_reason, row.place)
+
+
+def _hint(row: AnswerRow, task: str, ids: dict[str, str]) -> str:
+    if row.task and row.task != task:
+        return f"The row is for {row.task[:80]!r}: name all of the file's tasks, as in task=[aime24,lcb]."
+    examples = difflib.get_close_matches(row.problem[:80], ids, n=2, cutoff=0.8) or list(ids)[:2]
+    return (
+        f"Its {len(ids)} problems have ids such as {' and '.join(ids[example] for example in examples)}. "
+        f"Check the id, and that data.{task}=, limit= and the release include it."
+    )
