@@ -32,12 +32,15 @@ def read_records(file: Path) -> list[Record]:
 
 
 def settings_of(record: Record, data: Path) -> list[str]:
-    """`schedule=off` leaves max_num_seqs to vLLM's default, as a record without one did."""
+    """`schedule=off` leaves max_num_seqs to vLLM's default, as a record without one did.
+
+    A record that does not give its compile cache had a cold one, unless it is the second run of a command.
+    """
     settings = [
         f"model={data / 'models' / record['model'].replace('/', '--')}",
         f"hardware={PRESETS.get(record['gpu'], record['gpu'].lower())}",
         f"plan.vllm_version={record['vllm_version']}",
-        f"plan.compile_cache={record.get('compile_cache') or 'cold'}",
+        f"plan.compile_cache={record.get('compile_cache') or ('warm' if 'rerun' in record['id'] else 'cold')}",
         *("task=aime24", "schedule=off"),
         *(f"vllm.{name}={record[name]}" for name in _PINNED if record.get(name) is not None),
     ]

@@ -1,6 +1,6 @@
 name: mi300x
 gpus: null
-memory_gib: 191.98
+memory_gib: 191.69
 card:
   title: MI300X
   pattern: 'MI300X|gfx version 90402'

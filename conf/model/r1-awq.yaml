@@ -23,7 +23,8 @@ shape:
   v_head_dim: 128
   quantization_config:
     bits: 4
-    group_size: 128
+    # The size of group that accounts for the 85.5 and 43.1 GiB a GPU that vLLM logs on 4 and 8 GPUs.
+    group_size: 64
     modules_to_not_convert:
     - self_attn.kv_a_proj_with_mqa
     quant_method: awq

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalrun.engines import diagnosis_rules as rules
-from evalrun.engines.diagnosis_rules import Recovery, Rule
+from evalrun.engines import diagnosis_signs as signs
+from evalrun.engines.diagnosis_causes import CAUSES
+from evalrun.engines.diagnosis_rule import Recovery, Rule
 
 _COLOUR = re.compile(r"(?:\x1b|\^\[)?\[\d{1,2}(?:;\d{1,3}){0,4}m")
 _EXCEPTION = re.compile(r"(?:^|[\s\]):])((?:\w{1,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception)(?::\s.*|:?$))")
 # vLLM logs the tracebacks of what it has dealt with at these levels.
 _HANDLED = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b[ \]:]|\w+Warning: |Retrying in ")
 _FRAME = re.compile(r'File ".*", line \d+, in ')
-_SOURCE = re.compile(r"\s(?:raise|except) \(?[\w.]+")
+# A traceback quotes source, which names errors that did not happen.
+_SOURCE = re.compile(r"\b(?:raise|except) \(?[\w.]{0,80}(?:Error|Exception)\b")
 _STARTED = re.compile(r"init engine \(profile, create kv cache|Application startup complete|Starting vLLM API server")
 _FREE_MEMORY = re.compile(r"Free memory on device[^(]{0,40}\((\d+(?:\.\d+)?)/(\d+(?:\.\d+)?) GiB\)")
 _LONGEST_LINE = 4000
@@ -61,7 +63,7 @@ def diagnose(log: str) -> Diagnosis | None:
 def examine(log: str) -> Findings:
     lines = _lines(log)
     failure = _failure(lines)
-    hazards = tuple(found for rule in rules.HAZARDS if (found := _first([rule], lines)))
+    hazards = tuple(found for rule in signs.HAZARDS if (found := _first([rule], lines)))
     after = failure.line if failure else 0
     return Findings(failure, hazards, any(line.number > after and _STARTED.search(line.text) for line in lines))
 
@@ -75,13 +77,13 @@ def _lines(log: str) -> list[Line]:
 
 
 def _failure(lines: Sequence[Line]) -> Diagnosis | None:
-    errors = [line for line in lines if not _is_handled(line.text) and not _SOURCE.search(f" {line.text}"[-200:])]
-    if cause := _first(rules.CAUSES, errors):
+    errors = [line for line in lines if not _is_handled(line.text) and not _SOURCE.search(line.text)]
+    if cause := _first(CAUSES, errors):
         return _place_of_shortage(cause, lines) if cause.kind == "out_of_memory" else cause
-    symptom, stranger = _first(rules.SYMPTOMS, errors), _first_unknown_exception(errors)
+    symptom, stranger = _first(signs.SYMPTOMS, errors), _first_unknown_exception(errors)
     if symptom and (stranger is None or symptom.line <= stranger.line):
         return symptom
-    return stranger or _first([rules.START_FAILED, rules.ENGINE_DIED], errors) or _first([rules.GAVE_UP], lines)
+    return stranger or _first([signs.START_FAILED, signs.ENGINE_DIED], errors) or _first([signs.GAVE_UP], lines)
 
 
 def _is_handled(text: str) -> bool:
@@ -112,13 +114,13 @@ def _place_of_shortage(found: Diagnosis, lines: Sequence[Line]) -> Diagnosis:
     before = [line for line in lines if found.line - _TRACEBACK_LINES < line.number <= found.line]
     start = max((index for index, line in enumerate(before) if "Traceback (most" in line.text), default=0)
     frames = [line for line in before[start:] if _FRAME.search(line.text) or line.number == found.line]
-    if place := _first(rules.OUT_OF_MEMORY_IN, frames):
+    if place := _first(signs.OUT_OF_MEMORY_IN, frames):
         return Diagnosis(place.kind, place.cause, place.fix, found.evidence, found.line, place.recovery)
     return found
 
 
 def _first_unknown_exception(errors: Sequence[Line]) -> Diagnosis | None:
-    wrappers = re.compile(f"{rules.START_FAILED.pattern}|{rules.ENGINE_DIED.pattern}|^(?:_?queue\\.|Timeout|Cancelled)")
+    wrappers = re.compile(f"{signs.START_FAILED.pattern}|{signs.ENGINE_DIED.pattern}|^(?:_?queue\\.|Timeout|Cancelled)")
     for line in errors:
         if (found := _EXCEPTION.search(line.text)) and not wrappers.search(
             found[1].removeprefix("asyncio.exceptions.")

@@ -60,7 +60,7 @@ def utilization_choice(fleet: Fleet) -> Choice:
     elif pins.kv_cache_memory_bytes or pins.num_gpu_blocks_override:
         reason = "the cache's size is pinned instead"
     elif leaves_sizing_to_vllm(replica):
-        reason = "expected: vLLM takes what is free after warm-up"
+        reason = "expected: vLLM sizes it after warm-up"
     elif replica.machine.is_shared:
         reason = f"what the {gib(memory.taken_bytes)} of other processes leave"
     else:
@@ -77,7 +77,7 @@ def ceiling_choice(fleet: Fleet, demand: Demand) -> Choice:
     elif ceiling >= demand.samples / fleet.caches and held >= demand.samples / fleet.caches:
         reason = "all samples can run at once"
     elif held <= ceiling:
-        reason = f"a ceiling: the cache holds about {held:,.0f} samples"
+        reason = f"a ceiling; about {held:,.0f} fit the cache"
     else:
         reason = "a larger batch would gain little"
     return Choice("max_num_seqs", f"{ceiling:,}", reason)
@@ -95,7 +95,11 @@ def layout_choice(ranked: Sequence[tuple[float, Fleet]]) -> Choice:
         rival_hours, rival = min(others, key=lambda other: other[0])
         link = "PCIe" if replica.machine.card.link == "pcie" else "NVLink"
         link = "Infinity Fabric" if link == "NVLink" and replica.machine.card.vendor == "amd" else link
-        reason = f"soonest over {link}; {rival.replica.tensor_parallel} takes {rival_hours / hours:.2f}x as long"
+        split = rival.replica.tensor_parallel
+        split_name = f"{split} x {rival.replica.pipeline_parallel} stages" if rival.replica.gpus > split else split
+        reason = f"soonest over {link}; {split_name} takes {rival_hours / hours:.2f}x as long"
+        if rival_hours < hours:
+            reason = f"{split_name} is not clearly faster over {link}"
     else:
         reason = "the only split that works"
     return Choice("tensor_parallel_size", str(replica.tensor_parallel), reason)

@@ -1,20 +1,22 @@
 """Warnings: what will work, but may cost time or trust."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from evalrun.config.plan import release_of
 from evalrun.config.settings import Settings
 from evalrun.planning.context_length import needed_tokens
 from evalrun.planning.formats import has_bfloat16
-from evalrun.planning.hours import Fleet
+from evalrun.planning.hours import Fleet, total_demand
 from evalrun.planning.kv_cache import cache_value_bytes
-from evalrun.planning.layouts import splits_a_group
+from evalrun.planning.layouts import splits_a_group, workable_fleets
 from evalrun.planning.machine import GIB, gib
 from evalrun.planning.replica import Replica
 from evalrun.planning.work import Work
 
 _RISKY_UTILIZATION = 0.98
 _SLACK_BYTES = 0.5 * GIB
+_WORTHWHILE_COST_SHARE = 0.7
 
 
 def collect_warnings(settings: Settings, fleet: Fleet, works: Sequence[Work], samples: Mapping[str, int]) -> list[str]:
@@ -24,6 +26,7 @@ def collect_warnings(settings: Settings, fleet: Fleet, works: Sequence[Work], sa
         *_of_the_answers(settings, replica, works, samples),
         *_of_the_formats(replica),
         *_of_the_engine(fleet),
+        *_of_a_small_cache(fleet, works, samples),
         *_of_the_estimate(replica),
     ]
 
@@ -51,7 +54,7 @@ def _of_the_formats(replica: Replica) -> Iterator[str]:
             "has made DeepSeek-R1 write garbage. Compare with a run without it."
         )
     if form and form.method == "awq" and replica.dtype == "bfloat16":
-        yield "bfloat16 on a float16 AWQ checkpoint has crashed its kernels, and rounds its scales. Use vllm.dtype=float16."
+        yield "bfloat16 on a float16 AWQ checkpoint has crashed vLLM, and rounds its scales. Use vllm.dtype=float16."
     if not has_bfloat16(replica.machine) and stored == "bfloat16" and replica.dtype == "float16":
         yield (
             f"The {replica.machine.title} has no bfloat16, so this bfloat16 model runs in float16. That can overflow "
@@ -70,7 +73,7 @@ def _of_the_formats(replica: Replica) -> Iterator[str]:
 def _of_the_engine(fleet: Fleet) -> Iterator[str]:
     replica, memory, machine, pins = fleet.replica, fleet.memory, fleet.replica.machine, fleet.replica.pins
     if machine.is_cpu:
-        yield "The CPU is for trying things out: it is hundreds of times slower than a GPU, and its arithmetic differs."
+        yield "The CPU is for trying things out: it is far slower than a GPU, and its arithmetic differs."
         return
     if pins.enforce_eager:
         yield "vllm.enforce_eager turns CUDA graphs off. Eager mode can be several times slower."
@@ -83,15 +86,33 @@ def _of_the_engine(fleet: Fleet) -> Iterator[str]:
         ):
             yield f"{setting}, so the start may run out of memory. Leave it out."
     if machine.is_shared:
-        yield f"Other processes hold {gib(memory.taken_bytes)} of a GPU. If they grow, the engine can run out of memory."
-    if idle := machine.gpus - fleet.replicas * replica.gpus:
-        yield f"{idle} of the {machine.gpus} GPUs would stay idle, since each replica takes {replica.gpus}."
+        yield f"Other processes hold {gib(memory.taken_bytes)} of a GPU. If they grow, vLLM can run out of memory."
+    if fleet.idle_gpus:
+        yield f"{fleet.idle_gpus} of the {machine.gpus} GPUs would stay idle, since each replica takes {replica.gpus}."
     if replica.gpus > 8 and not machine.devices:
         yield f"A replica takes {replica.gpus} GPUs, and evalrun starts it on one node. For more, use engine=server."
     if replica.data_parallel > 1:
         yield "evalrun can plan vllm.data_parallel_size but not start it. Start `vllm serve` so, and use engine=server."
     if pins.cpu_offload_gb:
         yield "vllm.cpu_offload_gb sends weights over PCIe on every step, which is many times slower."
+
+
+def _of_a_small_cache(fleet: Fleet, works: Sequence[Work], samples: Mapping[str, int]) -> Iterator[str]:
+    replica, memory, machine = fleet.replica, fleet.memory, fleet.replica.machine
+    if machine.is_cpu or replica.pins.num_gpu_blocks_override or replica.pins.kv_cache_memory_bytes:
+        return
+    if memory.kv_bytes - memory.full_sample_bytes < _SLACK_BYTES:
+        yield "One full-length sample only just fits. If the estimate is a little off, vLLM will not start."
+    demand = total_demand(works, samples, replica.max_model_len)
+    doubled = workable_fleets(replace(replica, machine=replace(machine, gpus=2 * machine.gpus)), demand, fleet.schedule)
+    hours = fleet.expected_hours(works, samples)
+    doubled_hours = min((other.expected_hours(works, samples) for other in doubled), default=hours)
+    if 2 * doubled_hours < _WORTHWHILE_COST_SHARE * hours:
+        yield (
+            f"The weights leave a cache for only about {fleet.cached_samples(demand):.0f} running samples. "
+            f"hardware.gpus={2 * machine.gpus} would take {doubled_hours:,.1f} h instead of {hours:,.1f} h, "
+            "which is fewer GPU hours."
+        )
 
 
 def _of_the_estimate(replica: Replica) -> Iterator[str]:

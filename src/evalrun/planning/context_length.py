@@ -27,7 +27,7 @@ def choose_max_model_len(model: ModelFacts, pins: Pins, works: Sequence[Work]) -
         length, reason = limit, "all of the model's context"
     else:
         length = needed_tokens(longest)
-        reason = f"longest prompt ({longest.max_prompt_tokens:,}) + max_new_tokens ({longest.max_new_tokens:,})"
+        reason = f"longest prompt {longest.max_prompt_tokens:,} + answer {longest.max_new_tokens:,}"
     for work in works:
         _check_room(work, length, model)
     return length, reason

@@ -87,6 +87,10 @@ class Fleet:
     def caches(self) -> int:
         return self.replicas * self.replica.data_parallel
 
+    @property
+    def idle_gpus(self) -> int:
+        return self.replica.machine.gpus - self.replicas * self.replica.gpus
+
     def cached_samples(self, demand: Demand) -> float:
         """How many running samples one cache holds."""
         cache, kv_bytes = self.memory.cache, self.memory.kv_bytes

@@ -25,14 +25,13 @@ def fits(replica: Replica, memory: Memory) -> bool:
 
 
 def workable_fleets(base: Replica, demand: Demand, schedule: Schedule) -> list[Fleet]:
-    """A pipeline is the last resort unless it is pinned, and so is a split through a group of quantised weights."""
-    found: list[Fleet] = []
-    for pipelined in (False, True):
-        fleets = [fleet for fleet in all_fleets(base, demand, schedule, pipelined=pipelined) if fleet_fits(fleet)]
-        if whole := [fleet for fleet in fleets if not splits_a_group(fleet.replica)]:
-            return whole
-        found = found or fleets
-    return found
+    """Pipelines are tried only where tensor parallelism cannot use every GPU."""
+    fleets: list[Fleet] = []
+    for pipelined in (False,) if base.pins.pipeline_parallel_size else (False, True):
+        fleets += [fleet for fleet in all_fleets(base, demand, schedule, pipelined=pipelined) if fleet_fits(fleet)]
+        if any(not fleet.idle_gpus and not splits_a_group(fleet.replica) for fleet in fleets):
+            break
+    return [fleet for fleet in fleets if not splits_a_group(fleet.replica)] or fleets
 
 
 def fleet_fits(fleet: Fleet) -> bool:
@@ -71,8 +70,8 @@ def check_pinned_layout(base: Replica) -> None:
     gpus = split * depth * base.data_parallel
     if undivided := _undivided(shape, split):
         raise BadInput(
-            f"vllm.tensor_parallel_size={split} does not divide the {undivided} of {base.model.name}. Use "
-            f"{' or '.join(map(str, tensor_splits(shape, max(split, 8))))}, or leave it out: other GPUs become replicas."
+            f"vllm.tensor_parallel_size={split} does not divide the {undivided} of {base.model.name}. Use one of "
+            f"{', '.join(map(str, tensor_splits(shape, max(split, 8))))}, or leave it to the planner."
         )
     if depth > len(shape.layers):
         raise BadInput(f"vllm.pipeline_parallel_size={depth} is more than the model's {len(shape.layers)} layers.")

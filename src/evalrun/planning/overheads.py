@@ -4,18 +4,21 @@ from evalrun.planning.machine import GIB, MIB
 from evalrun.planning.replica import Replica, Stage
 from evalrun.planning.weights import embedding_bytes
 
+_CONTEXT_BYTES = 0.45 * GIB
+_NCCL_BYTES = {"pcie": 0.15 * GIB, "fabric": 0.45 * GIB}
 _LIBRARY_BYTES = 0.25 * GIB
 _ROCM_LIBRARY_BYTES = 0.9 * GIB
 _ALL_REDUCE_BYTES = 0.05 * GIB
 _HOPPER_ALL_REDUCE_BYTES = 1.8 * GIB
 _ENCODER_PASS_BYTES = 0.25 * GIB
-_GRAPH_LAYER_BYTES = 0.19 * MIB
+_GRAPH_LAYER_BYTES = {"nvidia": 0.17 * MIB, "amd": 1.0 * MIB}
 _UNKNOWN_FAMILY_BYTES = 1.0 * GIB
 
 
 def context_bytes(replica: Replica) -> float:
     """CUDA's context and NCCL's start. They precede vLLM's first look at the card, so they are outside its budget."""
-    return (0.5 if replica.gpus == 1 else 0.9) * GIB
+    card = replica.machine.card
+    return _CONTEXT_BYTES + (_NCCL_BYTES[card.link] if card and replica.gpus > 1 else 0)
 
 
 def library_bytes(replica: Replica) -> float:
@@ -42,7 +45,8 @@ def activation_bytes(replica: Replica, stage: Stage) -> float:
     if stage.is_last and replica.sizes_after_warm_up and replica.pins.max_logprobs:
         # Warm-up then tries prompt logprobs, 1,024 tokens at a time.
         phases.append(min(1024, replica.step_tokens) * shape.vocabulary * (replica.value_bytes + 4))
-    if stage.is_first and replica.cold_compile and not replica.is_eager and release.compiling_copies_embeddings:
+    compiles = replica.cold_compile and not replica.is_eager
+    if stage.is_first and compiles and release.compiling_copies_embeddings(replica.tensor_parallel):
         phases.append(embedding_bytes(replica))
     has_encoder = shape.encoder_parameters and not replica.pins.language_model_only
     extras = (_ENCODER_PASS_BYTES if has_encoder else 0) + (0 if shape.known else _UNKNOWN_FAMILY_BYTES)
@@ -51,11 +55,11 @@ def activation_bytes(replica: Replica, stage: Stage) -> float:
 
 def graph_bytes(replica: Replica, stage: Stage) -> float:
     """vLLM captures graphs in pieces up to twice max_num_seqs, and whole graphs up to max_num_seqs."""
-    if replica.is_eager:
+    if replica.is_eager or replica.machine.card is None:
         return 0
     largest = replica.pins.max_cudagraph_capture_size or min(2 * replica.max_num_seqs, 512)
     graphs = _capture_sizes(largest) + _capture_sizes(min(largest, replica.max_num_seqs))
-    return graphs * len(stage.layers) * _GRAPH_LAYER_BYTES
+    return graphs * len(stage.layers) * _GRAPH_LAYER_BYTES[replica.machine.card.vendor]
 
 
 def _capture_sizes(largest: int) -> int:

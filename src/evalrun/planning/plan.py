@@ -99,7 +99,7 @@ class Plan:
         return {
             "model": replica.model.source,
             "weights": checkpoint.source if checkpoint else "counted from the model's shape",
-            "hardware": replica.machine.source,
+            "hardware": "this machine's RAM" if replica.machine.is_cpu else replica.machine.source,
             "vllm": f"{replica.release.version}, {'cold' if replica.cold_compile else 'warm'} compile cache",
         }
 

@@ -22,6 +22,9 @@ from evalrun.planning.replica import Replica
 from evalrun.planning.sample_counts import fit_budget, wanted_count
 from evalrun.planning.work import Work, describe_work
 
+# The cost of all-reduce is the least certain part of the estimate, so a wider replica has to win by this factor.
+_CLEAR_GAIN = 1.05
+
 
 def make_plan(
     settings: Settings,
@@ -93,11 +96,13 @@ def _with_pinned_gpus(machine: Machine, settings: Settings, pins: Pins) -> Machi
 def _rank(
     base: Replica, works: Sequence[Work], samples: Mapping[str, int], settings: Settings
 ) -> list[tuple[float, Fleet]]:
-    """Every workable split of the GPUs with its expected hours, soonest first."""
+    """Every workable split of the GPUs with its expected hours, the best first."""
     demand = total_demand(works, samples, base.max_model_len)
     if not (fleets := workable_fleets(base, demand, settings.schedule)):
         raise refusals.no_fit(base, works, demand, settings.schedule)
-    return sorted(((fleet.expected_hours(works, samples), fleet) for fleet in fleets), key=lambda pair: pair[0])
+    timed = [(fleet.expected_hours(works, samples), fleet) for fleet in fleets]
+    close_hours = _CLEAR_GAIN * min(hours for hours, _ in timed)
+    return sorted(timed, key=lambda pair: (max(pair[0], close_hours), pair[1].replica.gpus, pair[0]))
 
 
 def _budget_warnings(
@@ -105,16 +110,11 @@ def _budget_warnings(
 ) -> list[str]:
     if not settings.budget:
         return []
-    warnings = [
-        f"The budget lowers {work.task} from {wanted[work.task]} samples to {samples[work.task]}, which raises the "
-        f"run-to-run error from {work.rerun_points(wanted[work.task]):.1f} to "
-        f"{work.rerun_points(samples[work.task]):.1f} points."
-        for work in works
-        if samples[work.task] < wanted[work.task]
-    ]
+    lowered = [f"{task} from {wanted[task]} to {count}" for task, count in samples.items() if count < wanted[task]]
+    warnings = [f"The budget lowers the samples of {', '.join(lowered)}, which costs precision."] if lowered else []
     hours = fleet.hours(works, samples)
     if hours.expected * 3600 > settings.budget:
-        warnings.append(f"The resumed run keeps its sample count, which takes {hours.expected:.1f} h in all.")
+        warnings.append(f"The resumed run keeps its sample count beyond the budget: {hours.expected:,.2f} h in all.")
     elif hours.high * 3600 > settings.budget:
-        warnings.append(f"The budget holds for the expected time. Longer answers could take {hours.high:.1f} h.")
+        warnings.append(f"The budget holds for the expected time, but long answers could take {hours.high:,.2f} h.")
     return warnings

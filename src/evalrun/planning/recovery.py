@@ -12,7 +12,7 @@ from evalrun.planning.plan import Plan
 _UTILIZATION_STEPS = (0.05, 0.02, 0.01)
 _LEAST_SEQS = 8
 _LEAST_STEP_TOKENS = 512
-# vLLM measures the free memory a little later than its message does, and others may have grown.
+# The other processes may have grown since vLLM looked.
 _FREE_SHARE_MARGIN = 0.02
 
 
@@ -29,7 +29,13 @@ def with_more_headroom(plan: Plan) -> Plan | None:
 
 def with_more_cache(plan: Plan) -> Plan | None:
     """After a cache that came out too small: less working memory. A lower utilisation would make it worse."""
-    return _first_that_fits(plan, [_smaller_batch(plan)])
+    if smaller := _first_that_fits(plan, [_smaller_batch(plan)]):
+        return smaller
+    # The failed start has filled the compile cache, which may be enough.
+    warm = replace(plan.fleet.replica, cold_compile=False)
+    if (memory := size_memory(warm)).kv_bytes > plan.memory.kv_bytes:
+        return replace(plan, fleet=replace(plan.fleet, replica=warm, memory=memory))
+    return None
 
 
 def within_free_share(plan: Plan, free_share: float) -> Plan | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evalrun.config.settings import Schedule
 from evalrun.errors import BadInput
+from evalrun.planning.context_length import needed_tokens
 from evalrun.planning.hours import Demand, Fleet
 from evalrun.planning.layouts import all_fleets, workable_fleets
 from evalrun.planning.machine import Machine, gib
@@ -65,18 +66,18 @@ def no_fit(base: Replica, works: Sequence[Work], demand: Demand, schedule: Sched
 
     tried = [fleet for pipelined in (False, True) for fleet in all_fleets(base, demand, schedule, pipelined=pipelined)]
     nearest = max(tried, key=lambda fleet: (fleet.memory.room_bytes, -fleet.replica.gpus))
-    ways = [*_harmless_ways(base, works_out), *_ways_that_change_answers(base, works, works_out)]
+    ways = [*_harmless_ways(base, works, works_out), *_ways_that_change_answers(base, works, works_out)]
     ways = ways or ["use a smaller model" if base.machine.is_cpu else "use cards with more memory"]
-    advice = ", or ".join(ways)
-    return BadInput(f"{_shortfall(nearest)} {advice[0].upper()}{advice[1:]}.")
+    return BadInput("\n  - ".join([f"{_shortfall(nearest)} You can:", *ways]))
 
 
 def _shortfall(fleet: Fleet) -> str:
     replica, memory, machine = fleet.replica, fleet.memory, fleet.replica.machine
     where = "RAM" if machine.is_cpu else f"each of {replica.gpus} {machine.title}"
     where = f"one {machine.title}" if replica.gpus == 1 else where
-    held = f" Other processes hold {gib(memory.taken_bytes)}." if machine.is_shared or machine.is_cpu else ""
     pinned = next((name for name in _CACHE_PINS if getattr(replica.pins, name)), None)
+    crowded = machine.is_shared or (machine.is_cpu and machine.taken_bytes)
+    held = f" Other processes hold {gib(memory.taken_bytes)}." if crowded and not pinned else ""
     if memory.room_bytes <= 0:
         capped = replica.pins.gpu_memory_utilization and not machine.is_cpu
         cap = f" at utilisation {replica.pins.gpu_memory_utilization}" if capped else ""
@@ -96,27 +97,35 @@ def _shortfall(fleet: Fleet) -> str:
     )
 
 
-def _harmless_ways(base: Replica, works_out: Callable[[Replica], bool]) -> Iterator[str]:
+def _harmless_ways(base: Replica, works: Sequence[Work], works_out: Callable[[Replica], bool]) -> Iterator[str]:
     machine, pins = base.machine, base.pins
+    if (needed := max(map(needed_tokens, works))) < base.max_model_len and works_out(
+        replace(base, max_model_len=needed)
+    ):
+        yield f"leave out vllm.max_model_len, since {needed:,} tokens are enough"
     for name in _COSTLY_PINS:
         if getattr(pins, name) and works_out(replace(base, pins=pins.model_copy(update={name: None}))):
             yield f"leave out vllm.{name}"
-    if machine.taken_bytes and works_out(replace(base, machine=replace(machine, taken_bytes=0))):
+    if machine.taken_bytes > 0 and works_out(replace(base, machine=replace(machine, taken_bytes=0))):
         yield "free the memory that others hold"
     if base.cold_compile and works_out(replace(base, cold_compile=False)):
         yield "use plan.compile_cache=warm if vLLM has started this model here before"
     if not machine.is_cpu:
+        unpin = " without vllm.tensor_parallel_size" if pins.tensor_parallel_size else ""
         unsplit = pins.model_copy(update={"tensor_parallel_size": None})
         for gpus in (count for count in (2, 4, 8, 16, 32) if count > machine.gpus):
             if works_out(replace(base, pins=unsplit, machine=replace(machine, gpus=gpus))):
-                yield f"use hardware.gpus={gpus}{' without vllm.tensor_parallel_size' * bool(pins.tensor_parallel_size)}"
+                yield f"use hardware.gpus={gpus}{unpin}"
                 break
 
 
 def _ways_that_change_answers(
     base: Replica, works: Sequence[Work], works_out: Callable[[Replica], bool]
 ) -> Iterator[str]:
-    lengths = range(max(work.max_prompt_tokens for work in works) + 1, base.max_model_len)
+    needed = min(base.max_model_len, max(map(needed_tokens, works)))
+    if works_out(replace(base, max_model_len=needed)):
+        return
+    lengths = range(max(work.max_prompt_tokens for work in works) + 1, needed)
     too_long = bisect.bisect_left(lengths, True, key=lambda length: not works_out(replace(base, max_model_len=length)))
     if answer_tokens := (too_long // 1000 * 1000 if too_long > 4000 else too_long):
         setting = f"sampling.max_new_tokens={answer_tokens}"

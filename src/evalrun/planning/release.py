@@ -20,10 +20,12 @@ class Release:
         """The V0 engine took a prompt of up to 32,768 tokens in one step."""
         return self.since(8)
 
-    @property
-    def compiling_copies_embeddings(self) -> bool:
-        """On a cold cache, Inductor times its fused kernels on a stand-in for the embedding table."""
-        return self.since(12)
+    def compiling_copies_embeddings(self, tensor_parallel: int) -> bool:
+        """On a cold cache the peak is one embedding table, as when Inductor times its kernels on a stand-in.
+
+        In 0.35 a sharded table is read by a kernel of vLLM's own, which Inductor does not compile.
+        """
+        return self.since(12) and not (tensor_parallel > 1 and self.since(35))
 
     @property
     def overlaps_scheduling(self) -> bool:

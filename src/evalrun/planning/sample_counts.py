@@ -42,10 +42,10 @@ def fit_budget(
 ) -> dict[str, int]:
     """The counts that fit. Each sample is taken from the task whose precision is then still the best."""
     counts = dict(wanted)
+    if wanted.keys() <= kept.keys():
+        return counts
     steps = [(work, count) for work in works if work.task not in kept for count in range(1, wanted[work.task])]
     steps.sort(key=lambda step: step[0].rerun_points(step[1]))
-    if len(kept.keys() & wanted.keys()) == len(wanted):
-        return counts
 
     def after(taken: int) -> dict[str, int]:
         return counts | {work.task: count for work, count in steps[:taken]}

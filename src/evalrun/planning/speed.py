@@ -15,12 +15,12 @@ from evalrun.planning.weights import embedding_bytes, layer_weights
 class Calibration:
     """The constants that benchmarks/step_cost.py fits to published decode speeds."""
 
-    weight_read_share: float = 0.88
+    weight_read_share: float = 0.79
     """Of the data sheet's bandwidth."""
-    cache_read_share: float = 0.7
-    layer_seconds: float = 45e-6
+    cache_read_share: float = 0.78
+    layer_seconds: float = 46e-6
     """A layer's small kernels, and the gaps between them."""
-    host_sample_seconds: float = 35e-6
+    host_sample_seconds: float = 29e-6
     """Scheduling a sample and passing on its token."""
 
 
@@ -32,6 +32,7 @@ _EXPERT_COMPUTE_SHARE = 0.35
 _ATTENTION_COMPUTE_SHARE = 0.45
 _PACKED_CACHE_READ_FACTOR = 0.7
 _HOST_SHARE_NOT_OVERLAPPED = 0.4
+_PIPELINE_BUSY_SHARE = 0.8
 _EAGER_LAYER_SECONDS = 0.6e-3
 _SAMPLER_PASSES = 4
 _NODE_GPUS = 8
@@ -48,7 +49,8 @@ def derive_step_cost(
 ) -> StepCost:
     """Near a typical batch and context, which decide how many experts and how much of a window a step reads."""
     shape, card, stages = replica.shape, replica.machine.card or _CPU, replica.pipeline_parallel
-    bandwidth, flops = card.bandwidth_gb_s * 1e9, card.tflops * 1e12 * 2 / replica.value_bytes
+    busy = _PIPELINE_BUSY_SHARE if stages > 1 else 1
+    bandwidth, flops = busy * card.bandwidth_gb_s * 1e9, busy * card.tflops * 1e12 * 2 / replica.value_bytes
     weights, head_bytes = layer_weights(replica, shape.layers), embedding_bytes(replica)
 
     # A pipeline splits the batch into a part for each stage, and each part reads all weights again.

@@ -80,7 +80,7 @@ def _engine(plan: Plan) -> Table:
     rows = [(choice.setting, choice.value, choice.reason) for choice in plan.choices]
     replica = plan.fleet.replica
     if replica.pipeline_parallel > 1:
-        reason = "pinned" if plan.user_pins.pipeline_parallel_size else "tensor parallelism alone does not work"
+        reason = "pinned" if plan.user_pins.pipeline_parallel_size else "no tensor split works on all GPUs"
         rows.append(("pipeline_parallel_size", str(replica.pipeline_parallel), reason))
     if replica.machine.gpus > 1:
         rows.append(("replicas", str(plan.replicas), f"of {replica.gpus} GPU{'s' * (replica.gpus > 1)} each"))

@@ -43,7 +43,7 @@ def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[
 
     def give_up(state: RetryCallState) -> Engine:
         failure = _failure_of(state)
-        raise EngineFailed(f"vLLM failed to start {MAX_STARTS} times. {failure.diagnosis}", failure.log) from failure
+        raise EngineFailed(f"vLLM failed to start {MAX_STARTS} times. {failure}", failure.log) from failure
 
     retrying = Retrying(
         retry=retry_if_exception_type(_WorthRetrying),
@@ -57,9 +57,9 @@ def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[
 
 
 def _classify(failure: EngineFailed, plan: Plan) -> EngineFailed:
-    if (diagnosis := diagnose(f"{failure.log}\n{failure}")) is None:
-        return EngineFailed(f"{failure} Its log shows no error.", failure.log)
-    message = f"vLLM did not start. {diagnosis}"
+    if (diagnosis := diagnose(failure.log)) is None:
+        return EngineFailed(f"{failure}\nThe log shows no error.", failure.log)
+    message = f"{diagnosis}\n{failure}"
     if (next_plan := _next_plan(plan, diagnosis)) is None:
         return EngineFailed(message, failure.log)
     return _WorthRetrying(message, failure.log, diagnosis, next_plan)

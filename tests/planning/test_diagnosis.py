@@ -1,0 +1,103 @@
+import gzip
+import json
+
+import pytest
+
+from evalrun.cli.main import execute
+from evalrun.engines.diagnosis import diagnose, examine
+
+WRAPPER = "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+HEALTHY = """INFO Free memory on device (78.7/79.2 GiB) on startup. Desired GPU memory utilization is (0.9, 71.3 GiB).
+INFO No available shared memory broadcast block found in 60 seconds.
+WARNING 01-01 [import_utils.py:1] ImportError: no deep_gemm
+INFO init engine (profile, create kv cache, warmup model) took 20 seconds
+"""
+
+
+def log_of(*lines):
+    prefix = "\x1b[0;36m(EngineCore pid=7)\x1b[0;0m ERROR 01-01 00:00:00 [core.py:9] "
+    return HEALTHY + "".join(f"{prefix}{line}\n" for line in ("Traceback (most recent call last):", *lines)) + WRAPPER
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind", "recovery"),
+    [
+        (["KV cache is needed, which is larger than the available KV cache memory"], "cache_too_small", "more_cache"),
+        (["ValueError: No available memory for the cache blocks."], "no_cache_memory", "more_cache"),
+        (["on startup is less than desired GPU memory utilization"], "gpu_taken", "free_share"),
+        (
+            [OOM, "RuntimeError: CUDA out of memory occurred when warming up sampler with"],
+            "out_of_memory",
+            "more_headroom",
+        ),
+        (['File "fp8.py", line 3, in create_weights', OOM], "weights_do_not_fit", "never"),
+        (['File "sampler.py", line 3, in get_logprobs', OOM], "logprobs_out_of_memory", "more_headroom"),
+        (["Value error, max_model_len (9) is greater than the derived max_model_len"], "context_too_long", "never"),
+        (["AssertionError: 128256 is not divisible by 5"], "parallel_layout", "never"),
+        (["AssertionError: DP adjusted local rank 2 is out of bounds."], "too_few_gpus", "never"),
+        (["HTTPError: 403 Client Error: Forbidden for url"], "model_gated", "never"),
+        (
+            ["KeyError: 'novel'", "ValueError: but Transformers does not recognize this architecture"],
+            "model_too_new",
+            "never",
+        ),
+        (["RuntimeError: Cannot re-initialize CUDA in forked subprocess"], "cuda_forked", "never"),
+        (["TimeoutError: Timed out waiting for engine core processes to start."], "start_timed_out", "again"),
+        (["ValueError: The prompt (length 9) is longer than the maximum model length"], "prompt_too_long", "never"),
+        (["TimeoutError", "TimeoutError: RPC call to execute_model timed out."], "worker_hung", "again"),
+        (["assert hidden_states.dtype == torch.float16", "AssertionError"], "needs_float16", "never"),
+        (["RuntimeError: Inplace update to inference tensor outside InferenceMode"], "vllm_bug", "never"),
+        (["httpx.ConnectError: no route", "OSError: We couldn't connect"], "network", "again"),
+        (["KeyError: 'lm_head'", "RuntimeError: NCCL error: remote process exited"], "unknown_error", "never"),
+        (['raise ValueError("No available memory for the cache blocks")', "TypeError: x"], "unknown_error", "never"),
+        ([], "start_failed", "never"),
+    ],
+)
+def test_root_error_decides(lines, kind, recovery):
+    found = diagnose(log_of(*lines))
+    assert (found.kind, found.recovery) == (kind, recovery)
+    assert "\x1b" not in str(found)
+
+
+def test_failures_without_a_root_error():
+    assert diagnose("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.").kind == "engine_died"
+    assert diagnose("INFO Starting to load model\nERROR: vLLM server failed to start").kind == "gave_up_waiting"
+    assert diagnose(f"{OOM}\nERROR: vLLM server failed to start").kind == "out_of_memory"
+
+
+@pytest.mark.parametrize(
+    ("line", "kinds"),
+    [
+        ("WARNING Sequence group 1 is preempted by PreemptionMode.RECOMPUTE mode", ["preemption"]),
+        ("INFO Running: 66 reqs, Waiting: 24 reqs, GPU KV cache usage: 99.8%", ["preemption"]),
+        ("INFO Running: 66 reqs, Waiting: 0 reqs, GPU KV cache usage: 99.8%", []),
+        ("INFO Running: 66 reqs, Waiting: 24 reqs, GPU KV cache usage: 9.8%", []),
+        ("[ WARNING]: Truncating context to 0 tokens.", ["output_cut"]),
+        ("[ WARNING]: Truncating context to 100 tokens.", ["prompt_cut"]),
+        ("WARNING Default sampling parameters have been overridden by the model's config", ["sampling_overridden"]),
+    ],
+)
+def test_hazards_are_no_failures(line, kinds):
+    findings = examine(HEALTHY + line)
+    assert (findings.failure, findings.started) == (None, True)
+    assert [hazard.kind for hazard in findings.hazards] == kinds
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [str.encode, lambda log: log.replace("\n", "\r\n").encode("utf-16"), lambda log: gzip.compress(log.encode())],
+)
+def test_explain_reads_logs_as_they_are_saved(tmp_path, capsys, encode):
+    (file := tmp_path / "log").write_bytes(encode(log_of(OOM)))
+    assert execute(["explain", str(file), "--json"]) == 0
+    failure = json.loads(capsys.readouterr().out)["failure"]
+    assert (failure["kind"], failure["line"], failure["evidence"]) == ("out_of_memory", 6, OOM)
+
+
+def test_explain_says_when_it_finds_nothing(tmp_path, capsys):
+    (file := tmp_path / "log").write_text(HEALTHY)
+    assert execute(["explain", str(file)]) == 0
+    assert capsys.readouterr().out.startswith("Nothing found")
+    assert execute(["explain", str(tmp_path / "absent")]) == 2
+    assert "No such file" in capsys.readouterr().err

@@ -1,0 +1,95 @@
+import time
+
+import pytest
+
+from evalrun.engines.protocol import EngineFailed
+from evalrun.runner.startup import MAX_STARTS, start_engine
+from tests.planning.support import SMALL, plan_of
+
+OOM = "RuntimeError: CUDA out of memory occurred when warming up sampler with 480 dummy requests."
+NO_CACHE = "ValueError: No available memory for the cache blocks."
+MEMORY_KNOBS = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens"}
+
+
+class Starts:
+    """Fails with each log in turn, and then starts."""
+
+    def __init__(self, *logs):
+        self.logs, self.plans, self.notes = list(logs), [], []
+
+    def start(self, plan):
+        self.plans.append(plan)
+        if self.logs:
+            raise EngineFailed("The engine died.", self.logs.pop(0))
+        return "engine"
+
+    def run(self, line=SMALL):
+        return start_engine(plan_of(line), self.start, self.notes.append)
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    monkeypatch.setattr(time, "sleep", (seconds := []).append)
+    return seconds
+
+
+def test_out_of_memory_gets_a_safer_plan_that_gives_the_same_answers():
+    starts = Starts(OOM, OOM)
+    engine, last = starts.run()
+    first = starts.plans[0]
+    assert (engine, last) == ("engine", starts.plans[2])
+    assert [plan.vllm_args.get("gpu_memory_utilization") for plan in starts.plans] == [None, 0.93, 0.88]
+    assert {name for name, value in last.vllm_args.items() if first.vllm_args.get(name) != value} == MEMORY_KNOBS
+    assert last.samples == first.samples
+    assert last.max_model_len <= last.kv_tokens < first.kv_tokens
+    assert "gpu_memory_utilization=0.93" in starts.notes[0]
+
+
+def test_retries_are_bounded():
+    starts = Starts(*[OOM] * 10)
+    with pytest.raises(EngineFailed, match=f"{MAX_STARTS} times. The GPU ran out of memory"):
+        starts.run()
+    assert (len(starts.plans), len(starts.notes)) == (MAX_STARTS, MAX_STARTS - 1)
+
+
+def test_pins_stay_and_without_a_safer_plan_there_is_no_retry():
+    line = f"{SMALL} vllm.gpu_memory_utilization=0.9 vllm.max_num_seqs=2000"
+    _, plan = Starts(OOM).run(line)
+    assert [plan.vllm_args[name] for name in sorted(MEMORY_KNOBS)] == [0.9, 4096, 2000]
+    starts = Starts(OOM)
+    with pytest.raises(EngineFailed, match="ran out of memory"):
+        starts.run(f"{line} vllm.max_num_batched_tokens=4096")
+    assert len(starts.plans) == 1
+
+
+def test_a_retry_never_shrinks_the_cache_below_one_sample():
+    _, plan = Starts(OOM).run("model=r1-distill-8b task=lcb hardware=l4")
+    assert plan.kv_tokens >= plan.max_model_len == 34_588
+
+
+def test_too_little_cache_never_lowers_the_utilisation():
+    starts = Starts(NO_CACHE)
+    _, plan = starts.run()
+    assert "gpu_memory_utilization" not in plan.vllm_args
+    assert plan.kv_tokens > starts.plans[0].kv_tokens
+
+
+def test_a_taken_card_is_planned_around():
+    log = "Free memory on device cuda:0 (40.0/80.0 GiB) on startup is less than desired GPU memory utilization"
+    assert Starts(log).run()[1].vllm_args["gpu_memory_utilization"] == 0.48
+
+
+def test_a_passing_fault_is_retried_as_it_was_after_a_wait(waits):
+    starts = Starts(*["OSError: [Errno 98] Address already in use"] * 2)
+    assert starts.run()[1] is starts.plans[0]
+    assert waits == [5, 10]
+
+
+@pytest.mark.parametrize(
+    ("log", "words"), [("GatedRepoError: 403", "HF_TOKEN"), ("KeyError: 'odd'", "KeyError: 'odd'"), ("", "no error")]
+)
+def test_the_rest_is_never_retried(log, words):
+    starts = Starts(log)
+    with pytest.raises(EngineFailed, match=words):
+        starts.run()
+    assert len(starts.plans) == 1
