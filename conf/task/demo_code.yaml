@@ -4,10 +4,11 @@ definition: lcb:codegeneration
 kind: code
 columns: [question_content, starter_code, public_test_cases, private_test_cases, metadata]
 tags: [difficulty, platform]
+max_new_tokens: 160
 reference_samples: 2
 rows: builtin/demo/code.jsonl
 profile:
-  problems: 6
+  problems: 4
   mean_prompt_tokens: 250
   max_prompt_tokens: 400
   median_answer_tokens: 80

@@ -4,10 +4,11 @@ definition: math_500
 kind: math
 columns: [problem, solution]
 tags: [subject, level]
+max_new_tokens: 256
 reference_samples: 2
 rows: builtin/demo/math.jsonl
 profile:
-  problems: 6
+  problems: 4
   mean_prompt_tokens: 110
   max_prompt_tokens: 160
   median_answer_tokens: 50

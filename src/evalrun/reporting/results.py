@@ -10,7 +10,7 @@ from evalrun.samples import Grading, SampleId, Verdict
 from evalrun.store.contents import Contents, read_contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pretty
-from evalrun.store.records import FORMAT, TaskTarget
+from evalrun.store.records import FORMAT, Start, TaskTarget
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,7 @@ class Results:
 
 def read_results(folder: RunFolder, contents: Contents | None = None) -> Results:
     start, contents = folder.start(), contents or read_contents(folder)
-    verdicts = contents.verdicts(start.grading, start.grading_rules)
-    verdicts = {sample: verdict for sample, verdict in verdicts.items() if verdict.correct is not None}
+    verdicts = usable_verdicts(start, contents)
     wanted = start.sample_ids()
     answered = [sample for sample in wanted if sample in contents.answers]
     ungraded = sum(sample not in verdicts for sample in answered)
@@ -84,6 +83,12 @@ def write_results(folder: RunFolder) -> Results:
     results = read_results(folder)
     folder.write_derived("results.json", pretty(results.to_json()))
     return results
+
+
+def usable_verdicts(start: Start, contents: Contents) -> dict[SampleId, Verdict]:
+    """Under the grading that was asked for, and without the grader's own failures."""
+    verdicts = contents.verdicts(start.grading, start.grading_rules)
+    return {sample: verdict for sample, verdict in verdicts.items() if verdict.correct is not None}
 
 
 def finished_rounds(task: str, target: TaskTarget, verdicts: Mapping[SampleId, Verdict]) -> list[list[SampleId]]:

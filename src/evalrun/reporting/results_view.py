@@ -12,10 +12,10 @@ from evalrun.reporting.text import printable
 def render_results(results: Results) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("Task")
-    for heading in ("pass@1", "95% interval", "Rerun SE", "Problems", "Samples", "Cut off"):
+    for heading in ("pass@1", "95% CI", "Rerun SE", "Problems", "Samples", "Cut off"):
         table.add_column(heading, justify="right")
     for task, score in results.tasks.items():
-        interval = " to ".join(_percent(end) for end in score.interval) if score.interval else "-"
+        interval = "-".join(f"{100 * end:.1f}" for end in score.interval) if score.interval else "-"
         row = (_percent(score.pass_at_1), interval, _percent(score.rerun_se), str(score.problems), str(score.samples))
         table.add_row(Text(task), *row, _percent(score.truncated))
 

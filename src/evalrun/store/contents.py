@@ -1,21 +1,16 @@
 """What a run folder holds, put together from all its workers' files."""
 
-import contextlib
-import itertools
 from array import array
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
-from evalrun.errors import EvalrunError
-from evalrun.samples import Answer, Grading, SampleId, Verdict
+from evalrun.samples import Grading, SampleId, Verdict
+from evalrun.store.answers import AnswerRef
 from evalrun.store.folder import RunFolder
-from evalrun.store.lines import Damage, body_of, read_records, unpack_tokens
+from evalrun.store.lines import Damage, read_records, unpack_tokens
 from evalrun.store.records import (
-    AnswerText,
     Checkpoint,
     Confined,
     Discarded,
@@ -26,36 +21,10 @@ from evalrun.store.records import (
     Stored,
     Tally,
 )
-from evalrun.store.writer import ANSWERS, CHECKPOINTS, JOURNAL, answer_key
+from evalrun.store.writer import CHECKPOINTS, JOURNAL
 
 _JOURNAL: "msgspec.json.Decoder[JournalEntry]" = msgspec.json.Decoder(JournalEntry)
-_ANSWER = msgspec.json.Decoder(AnswerText)
 _CHECKPOINT = msgspec.json.Decoder(Checkpoint)
-
-
-class AnswerRef(NamedTuple):
-    """An answer without its text."""
-
-    key: str
-    worker_dir: Path
-    entry: Stored
-
-    def read(self) -> Answer:
-        record = self._record()
-        return Answer(record.sample, record.text, self.entry.tokens, record.finish_reason)
-
-    def read_token_ids(self) -> "array[int]":
-        return unpack_tokens(self._record().token_ids)
-
-    def _record(self) -> AnswerText:
-        for _, body in _read_bodies(self.worker_dir, [self]):
-            if body is not None:
-                return _ANSWER.decode(body)
-        raise EvalrunError(f"An answer is damaged: {self.damage}. `evalrun resume` will generate it again.")
-
-    @property
-    def damage(self) -> Damage:
-        return Damage(self.worker_dir / ANSWERS, f"byte {self.entry.offset}")
 
 
 @dataclass
@@ -92,7 +61,7 @@ def read_contents(folder: RunFolder) -> Contents:
         for entry in read_records(worker_dir / JOURNAL, _JOURNAL, contents.damage):
             match entry:
                 case Stored():
-                    stored.append(AnswerRef(answer_key(worker_dir, entry.offset), worker_dir, entry))
+                    stored.append(AnswerRef(worker_dir, entry))
                 case Graded():
                     contents.graded.append(entry)
                 case Tally():
@@ -116,17 +85,6 @@ def read_contents(folder: RunFolder) -> Contents:
     return contents
 
 
-def find_damaged(answers: Iterable[AnswerRef]) -> list[AnswerRef]:
-    """Reads each answer and checks its sum."""
-    in_file_order = sorted(answers, key=lambda answer: (answer.worker_dir.name, answer.entry.offset))
-    return [
-        answer
-        for worker_dir, group in itertools.groupby(in_file_order, key=lambda answer: answer.worker_dir)
-        for answer, body in _read_bodies(worker_dir, group)
-        if body is None
-    ]
-
-
 def read_checkpoints(
     folder: RunFolder, samples: Collection[SampleId], damage: list[Damage]
 ) -> "dict[SampleId, array[int]]":
@@ -141,20 +99,9 @@ def read_checkpoints(
     return longest
 
 
-def drop_spent_checkpoints(folder: RunFolder, answered: Collection[SampleId]) -> None:
+def drop_spent_checkpoints(folder: RunFolder) -> None:
     """For the holder of the whole run's claim. A file goes only when all its samples have their answers."""
+    answered = read_contents(folder).answers
     for worker_dir in folder.worker_dirs():
         if all(record.sample in answered for record in read_records(worker_dir / CHECKPOINTS, _CHECKPOINT, [])):
             (worker_dir / CHECKPOINTS).unlink(missing_ok=True)
-
-
-def _read_bodies(worker_dir: Path, answers: Iterable[AnswerRef]) -> Iterator[tuple[AnswerRef, bytes | None]]:
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context((worker_dir / ANSWERS).open("rb"))
-        except FileNotFoundError:
-            yield from ((answer, None) for answer in answers)
-            return
-        for answer in answers:
-            file.seek(answer.entry.offset)
-            yield answer, body_of(file.read(answer.entry.size))

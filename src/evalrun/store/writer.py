@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evalrun.samples import Answer, SampleId, Verdict
+from evalrun.store.answers import ANSWERS, AnswerRef
 from evalrun.store.folder import RunFolder, next_numbered
 from evalrun.store.lines import Appender, pack_tokens, replace_file, to_line
 from evalrun.store.records import AnswerText, Checkpoint, Graded, JournalEntry, Stored
 
-ANSWERS, JOURNAL, CHECKPOINTS = "answers.jsonl", "journal.jsonl", "checkpoints.jsonl"
-
-
-def answer_key(worker_dir: Path, offset: int) -> str:
-    return f"{worker_dir.name}:{offset}"
+JOURNAL, CHECKPOINTS = "journal.jsonl", "checkpoints.jsonl"
 
 
 class Writer:
@@ -27,17 +24,15 @@ class Writer:
     def engine_log(self) -> Path:
         return self.dir / "vllm.log"
 
-    def add_answer(self, answer: Answer, tokens: Sequence[int]) -> str:
-        """Returns the answer's key."""
+    def add_answer(self, answer: Answer, tokens: Sequence[int]) -> AnswerRef:
         sample, reason, offset = answer.sample, answer.finish_reason, self._answers.size_bytes
         line = to_line(AnswerText(sample=sample, finish_reason=reason, text=answer.text, token_ids=pack_tokens(tokens)))
         self._answers.append(line)
-        self.add(
-            Stored(
-                sample=sample, tokens=len(tokens), finish_reason=reason, offset=offset, size=len(line), time=time.time()
-            )
+        entry = Stored(
+            sample=sample, tokens=len(tokens), finish_reason=reason, offset=offset, size=len(line), time=time.time()
         )
-        return answer_key(self.dir, offset)
+        self.add(entry)
+        return AnswerRef(self.dir, entry)
 
     def add_verdict(self, verdict: Verdict, answer: str, rules: str) -> None:
         self.add(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ ID_COLUMNS = ("id", "unique_id", "question_id")
 DATE_COLUMN = "contest_date"
 TITLE_COLUMN = "question_title"
 MAX_ROWS = 1_000_000
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAY_BE_EMPTY = {"starter_code", *TEST_COLUMNS}
 
 
@@ -90,6 +92,8 @@ def _clean(row: Row, task: TaskSettings) -> Row:
     for column, text in texts.items():
         if not text.strip() and column not in _MAY_BE_EMPTY:
             raise BadInput(f"{row.place}: {column!r} is empty. Fill it in or remove the row.")
+        if not text.isascii() and _LONE_SURROGATE.search(text):
+            raise BadInput(f"{row.place}: {column!r} holds half a character (a lone \\ud800-\\udfff). Remove it.")
     return Row({**row.values, **texts}, row.place)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalrun.config.settings import Settings
 from evalrun.errors import BadInput
 from evalrun.samples import FinishReason
 
@@ -54,3 +55,7 @@ class Tokenizer:
         """Special tokens stay, since some models mark their reasoning with them. The token that ended it goes."""
         kept = tokens[:-1] if finish_reason == "stop" else tokens
         return str(self._tokenizer.decode(list(kept), skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+
+def open_tokenizer(folder: Path, settings: Settings) -> Tokenizer:
+    return Tokenizer(folder, trust_remote_code=bool(settings.vllm.get("trust_remote_code")))

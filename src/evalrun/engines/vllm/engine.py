@@ -116,6 +116,11 @@ def environment(launch: Launch) -> dict[str, str]:
     if launch.on_cpu:
         # VLLM_TARGET_DEVICE=cpu would bypass platform plugins, and VLLM_PLUGINS could leave ours out.
         kept = {name: value for name, value in variables.items() if name not in ("VLLM_TARGET_DEVICE", "VLLM_PLUGINS")}
+        # OpenMP threads that spin while graders hold the other cores make a step 30 times slower.
+        threads = {
+            "OMP_NUM_THREADS": str(min(8, max(1, len(os.sched_getaffinity(0)) // 2))),
+            "OMP_WAIT_POLICY": "PASSIVE",
+        }
         # vLLM takes an empty list of devices for a GPU that is yet to come, and would keep Triton on.
-        return kept | {cpu.SWITCH: "1", "CUDA_VISIBLE_DEVICES": "-1"}
+        return threads | kept | {cpu.SWITCH: "1", "CUDA_VISIBLE_DEVICES": "-1"}
     return variables | ({"CUDA_VISIBLE_DEVICES": ",".join(launch.devices)} if launch.devices else {})

@@ -1,0 +1,54 @@
+"""What is left to do of some samples, given what the run folder holds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from evalrun.reporting.results import usable_verdicts
+from evalrun.runner.loop import Draft
+from evalrun.runner.prepare import Prepared
+from evalrun.samples import Request, SampleId, Verdict
+from evalrun.store.answers import AnswerRef, find_damaged
+from evalrun.store.contents import read_checkpoints, read_contents
+from evalrun.store.folder import RunFolder
+from evalrun.store.lines import unpack_tokens
+
+
+@dataclass(frozen=True)
+class Backlog:
+    drafts: dict[SampleId, Draft]
+    ungraded: Sequence[AnswerRef]
+    damaged: Sequence[AnswerRef]
+    verdicts: Sequence[Verdict]
+    lengths: Mapping[SampleId, int]
+    """Of all the run's answers, for the forecast."""
+
+
+def read_backlog(
+    prepared: Prepared, folder: RunFolder, samples: Sequence[SampleId], notify: Callable[[str], None]
+) -> Backlog:
+    contents = read_contents(folder)
+    damaged = find_damaged(contents.answers[sample] for sample in samples if sample in contents.answers)
+    for answer in damaged:
+        del contents.answers[answer.entry.sample]
+    answered = [sample for sample in samples if sample in contents.answers]
+    verdicts = usable_verdicts(prepared.start(), contents)
+
+    prompts = {key: unpack_tokens(problem.prompt_tokens) for key, problem in prepared.problems.items()}
+    drafts = {}
+    for sample in samples:
+        if sample not in contents.answers:
+            key, seed = (sample.task, sample.problem), sample.seed(prepared.settings.sampling.seed)
+            drafts[sample] = Draft(Request(sample, prompts[key], prepared.problems[key].max_tokens, seed))
+    for sample, tokens in read_checkpoints(folder, drafts, contents.damage).items():
+        drafts[sample].tokens.extend(tokens)
+
+    if damage := [*(answer.damage for answer in damaged), *contents.damage]:
+        places = "; ".join(map(str, damage[:3])) + ("; ..." if len(damage) > 3 else "")
+        notify(f"Damaged records: {len(damage)} ({places}). Only what they held is redone.")
+    return Backlog(
+        drafts=drafts,
+        ungraded=[contents.answers[sample] for sample in answered if sample not in verdicts],
+        damaged=damaged,
+        verdicts=[verdicts[sample] for sample in answered if sample in verdicts],
+        lengths={sample: answer.entry.tokens for sample, answer in contents.answers.items()},
+    )

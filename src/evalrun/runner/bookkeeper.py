@@ -1,0 +1,108 @@
+"""What happens around each step: storing, counting, checkpoints, the display, and noticing that it is time to stop."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from evalrun.reporting.live import Display, Progress
+from evalrun.runner.loop import Draft, Step
+from evalrun.runner.prepare import Prepared
+from evalrun.runner.recorder import Recorder
+from evalrun.runner.signals import StopRequest
+from evalrun.samples import Answer, FinishReason, SampleId
+from evalrun.scheduling.scheduler import Scheduler
+from evalrun.store.claim import Claim
+from evalrun.store.records import SetAside, Tally
+
+_TALLY_SECONDS = 5.0
+
+
+class Bookkeeper:
+    def __init__(
+        self,
+        prepared: Prepared,
+        drafts: Mapping[SampleId, Draft],
+        recorder: Recorder,
+        progress: Progress,
+        claim: Claim,
+        stop: StopRequest,
+        display: Display,
+    ) -> None:
+        self._prepared, self._drafts, self._recorder = prepared, drafts, recorder
+        self._progress, self._claim, self._stop, self._display = progress, claim, stop, display
+        self._counts = Counter(resumed_tokens=sum(len(draft.tokens) for draft in drafts.values()))
+        self._state = Tally()
+        self._tallied = self._checkpointed = time.monotonic()
+        self.lengths: dict[SampleId, int] = {}
+        """Of the samples that were finished here."""
+
+    def stepped(self, step: Step, scheduler: Scheduler) -> None:
+        self._count(step)
+        for sample, finish_reason in step.finished:
+            self._store(sample, finish_reason)
+        now = time.monotonic()
+        if step.finished or self._display.due or now - self._tallied > _TALLY_SECONDS:
+            used_tokens = scheduler.used_tokens if step.update.used_tokens is None else step.update.used_tokens
+            self._state = Tally(used_tokens=used_tokens, running=scheduler.running, paused=scheduler.paused)
+        # With the answers, so that after a kill the counters cover at least what is stored.
+        if step.finished or now - self._tallied > _TALLY_SECONDS:
+            self._tally()
+        if now - self._checkpointed >= self._prepared.settings.checkpoint_every:
+            self.checkpoint()
+        self.tick("Generating")
+
+    def died(self, reason: str) -> None:
+        # Slurm signals every process of a job, so the engine may have died of our own signal.
+        self._stop.check()
+        self._counts["restarts"] += 1
+        self._state = Tally()
+        self.checkpoint()
+        self._display.note(reason)
+
+    def set_aside(self, sample: SampleId, reason: str) -> None:
+        self._recorder.note(SetAside(sample=sample, reason=reason))
+        self._display.note(
+            f"Sample {sample.round} of {sample.task} {sample.problem} kills the engine, and is set aside."
+        )
+
+    def checkpoint(self) -> None:
+        begun = {s: draft.tokens[:] for s, draft in self._drafts.items() if draft.tokens and s not in self.lengths}
+        self._recorder.checkpoint(begun)
+        self._checkpointed = time.monotonic()
+        self._tally()
+
+    def tick(self, phase: str, detail: str = "") -> None:
+        """To be called at least every second. Raises when the run must end."""
+        self._recorder.check()
+        self._stop.check()
+        if self._display.due or phase != self._claim.phase:
+            self._claim.phase, self._claim.tally = phase, self._current_tally()
+            self._progress.update(self._recorder.verdicts, self._claim.tally)
+            self._display.show(phase, detail, self._progress)
+
+    def _count(self, step: Step) -> None:
+        counts, update = self._counts, step.update
+        if update.preemptions and not counts["preemptions"] and self._prepared.settings.schedule != "off":
+            self._display.note(
+                f"vLLM preempted a sample, with evalrun {update.steps} steps behind. That costs time, but no answer."
+            )
+        counts["generated_tokens"] += step.generated_tokens
+        counts["recomputed_tokens"] += update.recomputed_tokens
+        counts["preemptions"] += update.preemptions
+        counts["pauses"] += step.pauses
+        counts["steps"] += update.steps
+
+    def _store(self, sample: SampleId, finish_reason: FinishReason) -> None:
+        tokens, decode = self._drafts[sample].tokens, self._prepared.tokenizer.answer
+        self._recorder.store(lambda: Answer(sample, decode(tokens, finish_reason), len(tokens), finish_reason), tokens)
+        self.lengths[sample] = len(tokens)
+        self._progress.answered[sample.task] += 1
+
+    def _current_tally(self) -> Tally:
+        return replace(self._state, time=time.time(), **self._counts)
+
+    def _tally(self) -> None:
+        self._recorder.note(self._current_tally())
+        self._tallied = time.monotonic()

@@ -1,0 +1,63 @@
+"""Starts the engine that the settings ask for, and records what it turned out to hold."""
+
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from evalrun.engines.protocol import Engine
+from evalrun.engines.vllm.engine import Launch, VllmEngine
+from evalrun.planning.plan import Plan
+from evalrun.runner.prepare import Prepared
+from evalrun.runner.startup import start_engine
+from evalrun.store.records import EngineStarted
+
+OpenEngine = Callable[[Prepared, Plan, Path, Callable[[str], None]], Engine]
+"""Gets the plan to follow, a file for the engine's log, and a function to call often while it waits."""
+
+
+def open_engine(prepared: Prepared, plan: Plan, log_file: Path, while_starting: Callable[[str], None]) -> Engine:
+    settings, machine = prepared.settings, prepared.machine
+    launch = Launch(
+        engine_args={**plan.vllm_args, "model": str(prepared.model.folder)},
+        sampling=settings.sampling,
+        on_cpu=machine.is_cpu,
+        devices=machine.devices[: plan.gpus_per_replica],
+        log_file=log_file,
+        stall_seconds=settings.engine.stall_seconds,
+    )
+    return VllmEngine(launch, while_starting)
+
+
+class Starter:
+    """Once a start has needed a safer plan, restarts keep that plan."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        start: Callable[[Plan], Engine],
+        notify: Callable[[str], None],
+        record: Callable[[EngineStarted], None],
+    ) -> None:
+        self._machine, self._plan = prepared.machine, prepared.plan
+        self._start, self._notify, self._record = start, notify, record
+
+    def __call__(self) -> Engine:
+        began = time.time()
+        engine, self._plan = start_engine(self._plan, self._start, self._notify)
+        card = self._machine.card
+        started = EngineStarted(
+            time=time.time(),
+            host=socket.gethostname(),
+            hardware=f"{self._plan.gpus_per_replica} x {card.name}" if card else "CPU",
+            start_seconds=time.time() - began,
+            predicted_kv_tokens=self._plan.kv_tokens,
+            kv_tokens=engine.capacity.kv_tokens,
+            engine_args=dict(self._plan.vllm_args),
+        )
+        self._record(started)
+        self._notify(
+            f"The engine is up after {started.start_seconds:.0f} s, with {started.kv_tokens:,} tokens of KV cache "
+            f"(planned: {started.predicted_kv_tokens:,})."
+        )
+        return engine

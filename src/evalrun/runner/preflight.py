@@ -1,0 +1,73 @@
+"""`evalrun plan`: the plan from whatever is at hand, without a GPU, weights or an engine."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evalrun.config.settings import Settings
+from evalrun.discovery.machine import read_machine
+from evalrun.discovery.model import read_model
+from evalrun.discovery.vllm_arguments import check_vllm_arguments
+from evalrun.errors import BadInput
+from evalrun.hub.models import fetch_config, folder_at_hand
+from evalrun.planning.load import TaskLoad
+from evalrun.planning.plan import Plan
+from evalrun.planning.planner import make_plan
+from evalrun.runner.history import kept_samples, read_history
+from evalrun.runner.identity import find_earlier
+from evalrun.store.folder import RunFolder
+from evalrun.store.lines import unpack_tokens
+from evalrun.workload.benchmark import load_benchmark
+from evalrun.workload.problem import Problem
+from evalrun.workload.tokenizer import Tokenizer, open_tokenizer
+
+# Cautious for English with maths and code in it, where 3.3 is usual; the rest is for the chat template.
+_CHARACTERS_PER_TOKEN, _TEMPLATE_TOKENS = 2.8, 32
+
+
+def plan_only(settings: Settings, loads: Mapping[str, TaskLoad] | None = None) -> Plan:
+    """`loads` replaces the tasks' own problems."""
+    model = settings.require_model()
+    check_vllm_arguments(settings.vllm)
+    folder = folder_at_hand(model) or (None if model.shape else fetch_config(model))
+    facts, machine = read_model(model, folder), read_machine(settings.hardware)
+    if loads is not None:
+        return make_plan(settings, facts, machine, loads)
+    earlier = find_earlier(settings)
+    loads = {**_stored_loads(settings, earlier), **_local_loads(settings, folder)}
+    kept = kept_samples(earlier.latest_start() if earlier else None, settings)
+    return make_plan(settings, facts, machine, loads, read_history(settings), kept)
+
+
+def _stored_loads(settings: Settings, earlier: RunFolder | None) -> Mapping[str, TaskLoad]:
+    if earlier is None or (start := earlier.latest_start()) is None or start.settings["limit"] != settings.limit:
+        return {}
+    stored = earlier.problems()
+    return {
+        task: TaskLoad(
+            [len(unpack_tokens(stored[task, name].prompt_tokens)) for name in target.problems], "earlier run"
+        )
+        for task, target in start.tasks.items()
+        if settings.local_rows(task) is None and all((task, name) in stored for name in target.problems)
+    }
+
+
+def _local_loads(settings: Settings, folder: Path | None) -> Mapping[str, TaskLoad]:
+    """Of the tasks whose rows the user gave. A profile describes all others, and takes no time to load."""
+    benchmarks = [load_benchmark(settings, task) for task in settings.tasks if task in settings.data]
+    tokenizer = _tokenizer_at_hand(settings, folder) if benchmarks else None
+    source = "data and tokenizer" if tokenizer else "data, with tokens estimated from characters"
+    return {b.settings.name: TaskLoad(_prompt_lengths(b.problems, tokenizer), source) for b in benchmarks}
+
+
+def _tokenizer_at_hand(settings: Settings, folder: Path | None) -> Tokenizer | None:
+    try:
+        return open_tokenizer(folder, settings) if folder else None
+    except BadInput:
+        return None
+
+
+def _prompt_lengths(problems: Sequence[Problem], tokenizer: Tokenizer | None) -> list[int]:
+    if tokenizer:
+        return [len(tokenizer.prompt(problem.messages).tokens) for problem in problems]
+    characters = (sum(len(message["content"]) for message in problem.messages) for problem in problems)
+    return [round(count / _CHARACTERS_PER_TOKEN) + _TEMPLATE_TOKENS for count in characters]

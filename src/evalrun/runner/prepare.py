@@ -1,0 +1,169 @@
+"""From settings to everything that a run needs. All bad input shows here, before anything is written or started."""
+
+import hashlib
+import json
+import platform
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from evalrun.config.settings import Settings
+from evalrun.discovery.machine import read_machine, require_present
+from evalrun.discovery.model import read_model
+from evalrun.discovery.vllm_arguments import check_vllm_arguments
+from evalrun.errors import BadInput
+from evalrun.grading.errata import erratum
+from evalrun.hub.models import ModelFiles, fetch_model
+from evalrun.planning.load import TaskLoad
+from evalrun.planning.machine import Machine
+from evalrun.planning.plan import Plan
+from evalrun.planning.planner import make_plan
+from evalrun.runner.history import kept_data_commit, kept_model_commit, kept_samples, read_history
+from evalrun.runner.identity import Identity, find_earlier, full_identity, require_same, run_path
+from evalrun.store.folder import RunFolder
+from evalrun.store.lines import pack_tokens, unpack_tokens
+from evalrun.store.records import Start, StoredProblem, TaskTarget
+from evalrun.workload.benchmark import load_benchmark
+from evalrun.workload.problem import Benchmark, Problem
+from evalrun.workload.tokenizer import Prompt, Tokenizer, open_tokenizer
+
+ProblemKey = tuple[str, str]
+_RECORDED_PACKAGES = ("evalrun", "vllm", "lighteval", "torch", "transformers", "tokenizers", "datasets", "sympy")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    settings: Settings
+    model: ModelFiles
+    machine: Machine
+    tokenizer: Tokenizer
+    benchmarks: Sequence[Benchmark]
+    problems: Mapping[ProblemKey, StoredProblem]
+    plan: Plan
+    identity: Identity
+
+    @property
+    def run_dir(self) -> Path:
+        return run_path(self.settings, self.identity)
+
+    def start(self) -> Start:
+        targets = {
+            b.settings.name: TaskTarget(
+                problems=[problem.id for problem in b.problems],
+                samples=self.plan.samples[b.settings.name],
+                source=b.source,
+                revision=b.revision,
+            )
+            for b in self.benchmarks
+        }
+        return Start(
+            time=time.time(),
+            settings=self.settings.model_dump(mode="json"),
+            plan=self.plan.to_json(),
+            tasks=targets,
+            model_revision=self.model.revision,
+            grading=self.settings.grading,
+            grading_rules=grading_rules(self.settings),
+            versions=_versions(),
+        )
+
+
+def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: bool = True) -> Prepared:
+    """`runs_here` is false on a login node, which has not the GPUs that the plan is for."""
+    model = settings.require_model()
+    check_vllm_arguments(settings.vllm)
+    if runs_here:
+        require_present(settings.hardware)
+    machine = read_machine(settings.hardware)
+    if model.shape and machine.is_cpu:
+        # A model that is too large for a CPU is refused before gigabytes are fetched.
+        make_plan(
+            settings.model_copy(update={"vllm": {}, "budget": None}), read_model(model, None), machine, _least(settings)
+        )
+    earlier = find_earlier(settings)
+    earlier_start = earlier.latest_start() if earlier else None
+
+    announce("Loading the problems")
+    benchmarks = [load_benchmark(settings, t, kept_data_commit(earlier_start, settings, t)) for t in settings.tasks]
+    announce("Loading the tokenizer")
+    files = fetch_model(model, kept_model_commit(earlier_start, settings))
+    facts, history = read_model(model, files.folder), read_history(settings)
+    tokenizer = open_tokenizer(files.folder, settings)
+    problems = {(b.settings.name, problem.id): problem for b in benchmarks for problem in b.problems}
+    prompts = {key: tokenizer.prompt(problem.messages) for key, problem in problems.items()}
+
+    plan = make_plan(settings, facts, machine, _loads(prompts), history, kept_samples(earlier_start, settings))
+    identity = full_identity(settings, files.revision, benchmarks, plan)
+    stored: Mapping[ProblemKey, StoredProblem] = {}
+    kept: Mapping[str, int] = {}
+    if RunFolder.exists(path := run_path(settings, identity)):
+        folder = RunFolder.open(path)
+        require_same(folder, identity)
+        stored, kept = folder.problems(), kept_samples(folder.latest_start(), settings)
+        # Some chat templates write today's date. A resumed sample must go on from the prompt that it began with.
+        for key in stored.keys() & prompts.keys():
+            prompts[key] = Prompt(stored[key].prompt, unpack_tokens(stored[key].prompt_tokens))
+    # Only now is it known which run this is, and so whose prompts and sample counts hold.
+    plan = make_plan(settings, facts, machine, _loads(prompts), history, kept)
+
+    records = {key: _record(key, problems[key], prompts[key], settings, plan) for key in problems}
+    for key in stored.keys() & records.keys():
+        _require_unchanged(stored[key], records[key], path)
+    return Prepared(settings, files, machine, tokenizer, benchmarks, records, plan, identity)
+
+
+def grading_rules(settings: Settings) -> str:
+    """Verdicts under other rules are kept, but not used."""
+    rules = settings.grader.model_dump(
+        mode="json", exclude={"workers", "unconfined", "patience"}, exclude_defaults=True
+    )
+    return " ".join(f"grader.{name}={value}" for name, value in sorted(rules.items()))
+
+
+def _least(settings: Settings) -> Mapping[str, TaskLoad]:
+    return dict.fromkeys(settings.tasks, TaskLoad([1], "the least possible"))
+
+
+def _loads(prompts: Mapping[ProblemKey, Prompt]) -> Mapping[str, TaskLoad]:
+    lengths: dict[str, list[int]] = {}
+    for (task, _), prompt in prompts.items():
+        lengths.setdefault(task, []).append(len(prompt.tokens))
+    return {task: TaskLoad(tokens, "data and tokenizer") for task, tokens in lengths.items()}
+
+
+def _record(key: ProblemKey, problem: Problem, prompt: Prompt, settings: Settings, plan: Plan) -> StoredProblem:
+    task, gold_index = key[0], problem.doc["gold_index"]
+    places = gold_index if isinstance(gold_index, list) else [gold_index]
+    gold = [
+        str(choice) for place, choice in enumerate(problem.doc["choices"] or ()) if place in places and choice != ""
+    ]
+    return StoredProblem(
+        task=task,
+        problem=problem.id,
+        digest=hashlib.sha256(json.dumps([problem.messages, gold]).encode()).hexdigest()[:16],
+        prompt=prompt.text,
+        prompt_tokens=pack_tokens(prompt.tokens),
+        max_tokens=min(settings.max_new_tokens(task), plan.max_model_len - len(prompt.tokens)),
+        gold=gold,
+        tags=dict(problem.tags),
+        erratum=erratum(problem) if problem.tests else None,
+    )
+
+
+def _require_unchanged(stored: StoredProblem, new: StoredProblem, run_dir: Path) -> None:
+    if stored.digest != new.digest:
+        change = "has another prompt or answer: its task file has changed"
+    elif stored.max_tokens != new.max_tokens:
+        change = f"now has room for {new.max_tokens} tokens instead of {stored.max_tokens}: see vllm.max_model_len"
+    else:
+        return
+    raise BadInput(
+        f"Since {run_dir} began, problem {new.problem} of {new.task} {change}. Undo that, or choose another run_dir."
+    )
+
+
+def _versions() -> dict[str, str]:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _RECORDED_PACKAGES}
+    return {"python": platform.python_version()} | {name: found.version for name, found in installed.items() if found}

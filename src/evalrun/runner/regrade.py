@@ -1,0 +1,79 @@
+"""Grading a stored run again, without a model or an engine."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from evalrun.config.amend import amend
+from evalrun.config.overrides import split_override
+from evalrun.config.settings import Settings
+from evalrun.errors import BadInput
+from evalrun.grading.pool import GraderPool
+from evalrun.reporting.live import Display, Progress
+from evalrun.reporting.results import Results, write_results
+from evalrun.runner.history import kept_data_commit
+from evalrun.runner.prepare import grading_rules
+from evalrun.runner.recorder import Recorder
+from evalrun.runner.signals import StopRequest
+from evalrun.store.claim import Claim
+from evalrun.store.contents import read_contents
+from evalrun.store.folder import RunFolder
+from evalrun.store.records import Confined, Start, Tally
+from evalrun.store.writer import Writer
+from evalrun.workload.benchmark import load_benchmark
+from evalrun.workload.problem import Benchmark
+
+
+def regrade(run_dir: Path, overrides: Sequence[str], console: Console) -> Results:
+    """The run's results then follow this grading. Verdicts under the others are kept."""
+    for key, _ in map(split_override, overrides):
+        if key.partition(".")[0] not in ("grading", "grader", "data"):
+            raise BadInput(f"{key} has no effect on grading a run. Use grading=, grader.NAME= or data.TASK=.")
+    folder = RunFolder.open(run_dir.absolute())
+    with Claim(folder) as claim, Display(console) as display:
+        claim.phase = "Grading"
+        start = folder.start()
+        settings = amend(start.settings, overrides)
+        display.show("Loading the problems")
+        benchmarks = [_same_benchmark(settings, start, task) for task in start.tasks]
+        rules = grading_rules(settings)
+        _grade_all(folder, settings, benchmarks, rules, display)
+        tree = settings.model_dump(mode="json")
+        folder.add_start(replace(start, time=time.time(), settings=tree, grading=settings.grading, grading_rules=rules))
+        return write_results(folder)
+
+
+def _same_benchmark(settings: Settings, start: Start, task: str) -> Benchmark:
+    benchmark = load_benchmark(settings, task, kept_data_commit(start, settings, task))
+    if benchmark.revision != start.tasks[task].revision:
+        raise BadInput(
+            f"{benchmark.source} no longer has the rows that were answered. Give them with data.{task}=FILE."
+        )
+    return benchmark
+
+
+def _grade_all(
+    folder: RunFolder, settings: Settings, benchmarks: Sequence[Benchmark], rules: str, display: Display
+) -> None:
+    answers = read_contents(folder).answers
+    samples = [sample for sample in folder.start().sample_ids() if sample in answers]
+    progress = Progress(samples, unanswered=(), verdicts=())
+    with (
+        StopRequest() as stop,
+        GraderPool(benchmarks, settings.grading, settings.grader) as pool,
+        contextlib.closing(Writer(folder)) as writer,
+        Recorder(writer, pool, folder.problems(), rules) as recorder,
+    ):
+        if pool.confinement:
+            recorder.note(Confined(level=pool.confinement))
+        recorder.grade(answers[sample] for sample in samples)
+        while recorder.pending:
+            recorder.check()
+            stop.check()
+            progress.update(recorder.verdicts, Tally())
+            display.show("Grading", progress=progress)
+            time.sleep(0.1)

@@ -1,0 +1,60 @@
+"""A whole run: settings -> problems -> plan -> [admit -> step -> store -> grade] -> results."""
+
+import contextlib
+from collections.abc import Iterator
+
+from evalrun.config.settings import Settings
+from evalrun.errors import EvalrunError
+from evalrun.reporting.live import Display
+from evalrun.reporting.plan_view import render_plan
+from evalrun.reporting.results import Results, write_results
+from evalrun.runner.engine_start import OpenEngine, open_engine
+from evalrun.runner.identity import require_same
+from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.work import work
+from evalrun.store.claim import Claim
+from evalrun.store.contents import drop_spent_checkpoints
+from evalrun.store.folder import RunFolder
+
+
+def run(settings: Settings, display: Display, open_engine: OpenEngine = open_engine) -> Results:
+    prepared = prepare(settings, display.show)
+    display.print(render_plan(prepared.plan))
+    with open_run(prepared) as (folder, claim):
+        display.note(f"Run folder: {folder.path}")
+        work(prepared, folder, folder.start().sample_ids(), claim, display, open_engine)
+        drop_spent_checkpoints(folder)
+        return write_results(folder)
+
+
+@contextlib.contextmanager
+def open_run(prepared: Prepared) -> Iterator[tuple[RunFolder, Claim]]:
+    """Claim the run and record what is asked of it. results.json is kept true to that, however the work ends."""
+    folder = RunFolder.create(prepared.run_dir, prepared.identity)
+    require_same(folder, prepared.identity)
+    with Claim(folder) as claim:
+        try:
+            stored = folder.problems()
+            folder.add_start(prepared.start(), [p for key, p in prepared.problems.items() if key not in stored])
+            write_results(folder)
+            yield folder, claim
+        except EvalrunError:
+            with contextlib.suppress(OSError):
+                write_results(folder)
+            raise
+        except OSError as error:
+            raise EvalrunError(
+                f"The run stopped on a system error: {error}. What is stored is safe: mend that and repeat the command."
+            ) from error
+
+
+def require_complete(results: Results) -> None:
+    faults = []
+    if results.set_aside:
+        faults.append(f"{len(results.set_aside)} samples kill the engine and were set aside (see results.json)")
+    if results.missing > len(results.set_aside):
+        faults.append(f"{results.missing - len(results.set_aside)} samples have no answer")
+    if results.ungraded:
+        faults.append(f"{results.ungraded} answers could not be graded")
+    if faults:
+        raise EvalrunError(f"The result is partial: {', and '.join(faults)}. `evalrun resume` tries them again.")

@@ -1,0 +1,42 @@
+"""Signals become a request to stop, which the run honours at its next step."""
+
+import os
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+from evalrun.errors import Interrupted
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+
+
+class StopRequest:
+    """A context that leaves the caller's handlers as it found them."""
+
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+        self._callers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                # `nohup` must keep its meaning.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                    self._callers[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._callers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def check(self) -> None:
+        if self.signal_number is not None:
+            name = signal.Signals(self.signal_number).name
+            raise Interrupted(self.signal_number, f"Stopped by {name}. Nothing is lost: the same command goes on.")
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if number == self.signal_number == signal.SIGINT:
+            # The engine and the graders end when their connections to us close.
+            os._exit(128 + number)
+        self.signal_number = self.signal_number or number

@@ -1,0 +1,74 @@
+"""One worker's share of a run: admit, step, store, grade."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from evalrun.grading.pool import GraderPool
+from evalrun.hub.models import fetch_weights
+from evalrun.reporting.live import Display, Progress
+from evalrun.runner.backlog import read_backlog
+from evalrun.runner.bookkeeper import Bookkeeper
+from evalrun.runner.engine_start import OpenEngine, Starter, open_engine
+from evalrun.runner.prepare import Prepared, grading_rules
+from evalrun.runner.recorder import Recorder
+from evalrun.runner.signals import StopRequest
+from evalrun.runner.supervisor import Supervisor
+from evalrun.samples import SampleId
+from evalrun.scheduling.scheduler import Scheduler, make_scheduler
+from evalrun.scheduling.view import Capacity, Job
+from evalrun.store.claim import Claim
+from evalrun.store.folder import RunFolder
+from evalrun.store.records import Confined, Discarded
+from evalrun.store.writer import Writer
+
+
+def work(
+    prepared: Prepared,
+    folder: RunFolder,
+    samples: Sequence[SampleId],
+    claim: Claim,
+    display: Display,
+    open_engine: OpenEngine = open_engine,
+) -> None:
+    """Bring these samples to a stored answer and verdict. With nothing to generate, no engine starts."""
+    settings, plan = prepared.settings, prepared.plan
+    backlog = read_backlog(prepared, folder, samples, display.note)
+    if not backlog.drafts and not backlog.ungraded:
+        return
+    if backlog.drafts:
+        fetch_weights(settings.require_model(), prepared.model)
+    # The engine's core, its host and each GPU's worker keep a CPU busy.
+    engine_cpus = 1 + plan.gpus_per_replica if backlog.drafts else 0
+
+    with (
+        StopRequest() as stop,
+        GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=engine_cpus) as pool,
+        contextlib.closing(Writer(folder)) as writer,
+        Recorder(writer, pool, prepared.problems, grading_rules(settings)) as recorder,
+    ):
+        if pool.confinement:
+            recorder.note(Confined(level=pool.confinement))
+        for answer in backlog.damaged:
+            recorder.note(Discarded(answer=answer.key))
+        recorder.grade(backlog.ungraded)
+        progress = Progress(samples, backlog.drafts, backlog.verdicts)
+        books = Bookkeeper(prepared, backlog.drafts, recorder, progress, claim, stop, display)
+
+        def waiting(log_line: str) -> None:
+            books.tick("Starting the engine", log_line)
+
+        def schedule(capacity: Capacity, jobs: Sequence[Job]) -> Scheduler:
+            lengths = {**backlog.lengths, **books.lengths}
+            return make_scheduler(settings.schedule, capacity, jobs, plan.priors, plan.step_cost, lengths)
+
+        starter = Starter(
+            prepared, lambda plan: open_engine(prepared, plan, writer.engine_log, waiting), display.note, recorder.note
+        )
+        try:
+            Supervisor(starter, schedule, backlog.drafts, books).run()
+        finally:
+            books.checkpoint()
+        while recorder.pending:
+            books.tick("Grading")
+            time.sleep(0.05)
