@@ -1,74 +1,74 @@
 """Admit on forecast lengths, and pause before the cache overflows when the forecast was wrong."""
 
-import math
-from statistics import NormalDist
-
 import numpy as np
+from scipy.special import ndtr
 
 from evalrun.planning.step_cost import StepCost
 from evalrun.scheduling.backlog import Backlog
 from evalrun.scheduling.forecast import Forecast
 from evalrun.scheduling.ledger import Ledger
-from evalrun.scheduling.lengths import Floats, Ints
-from evalrun.scheduling.policies import AHEAD_STEPS
+from evalrun.scheduling.lengths import Flags, Floats, Ints
+from evalrun.scheduling.policies import count_fitting
+from evalrun.scheduling.room import Room
 from evalrun.scheduling.view import Update
 
-_MARGIN_STEPS = (48, 256)
-_LAG_HALF_LIFE_STEPS = 2000
-RECOMPUTE_WEIGHT = 8.0
-MAX_RISK = 0.5
+_MOMENTS = np.linspace(0, 1, 16) ** 2.5
+"""When occupancy is forecast, as shares of the token limit from now."""
+_RECOMPUTE_WEIGHT = 10.0
+_RISK = (0.02, 0.22)
+_RESUME_CAUTION = 0.6
+_HORIZON = 0.7
 
 
 class Adaptive:
     def __init__(self, ledger: Ledger, forecast: Forecast, cost: StepCost) -> None:
         self._ledger, self._forecast, self._cost = ledger, forecast, cost
-        self._ahead_tokens = forecast.grid.edges[-1] * np.linspace(0, 1, 20) ** 2.5
-        self._lag_steps = 0.0
+        self._room = Room(ledger)
+        self._limit_tokens = int(forecast.grid.edges[-1])
+        self._ahead_tokens = self._limit_tokens * _MOMENTS
 
     def observe(self, update: Update) -> None:
-        self._lag_steps = max(self._lag_steps * 0.5 ** (update.steps / _LAG_HALF_LIFE_STEPS), update.steps)
+        self._room.observe(update)
 
     def to_pause(self) -> list[int]:
-        ledger = self._ledger
-        held = ledger.held_tokens(ledger.batch, self._margin_tokens())
-        excess = held.sum() - ledger.capacity.kv_tokens
-        if excess <= 0:
-            return []
-        order = np.argsort(held)[:-1]
-        count = np.searchsorted(held[order].cumsum(), excess) + 1
-        return [int(row) for row in ledger.batch[order[:count]]]
+        return self._room.make()
 
     def to_admit(self, backlog: Backlog) -> int:
-        ledger, capacity = self._ledger, self._ledger.capacity
-        margin = self._margin_tokens()
-        free = capacity.kv_tokens - ledger.held_tokens(ledger.batch, margin).sum()
-        mean, variance = (part.sum(0) for part in self._occupancy(ledger.batch))
-        z = self._safety_factor()
-        seats, count = capacity.max_num_seqs - len(ledger), 4
-        while True:
-            candidates = backlog.peek(min(count, seats))
-            more_mean, more_variance = (part.cumsum(0) for part in self._occupancy(candidates))
-            peaks = (mean + more_mean + z * np.sqrt(variance + more_variance)).max(1)
-            fits = (peaks <= capacity.kv_tokens) & (ledger.held_tokens(candidates, 2 * margin).cumsum() <= free)
-            fitting = int(fits.cumprod().sum())
-            if fitting < count:
-                return fitting
-            count *= 4
+        ledger, room = self._ledger, self._room
+        free_tokens = room.tokens - ledger.held_tokens(ledger.batch, room.margin_tokens).sum()
+        if ledger.held_tokens(backlog.peek(1), room.margin_tokens)[0] > free_tokens:
+            return 0
+        _, mean, variance = self._occupancy(ledger.batch)
+        mean, variance = mean.sum(0), variance.sum(0)
 
-    def _margin_tokens(self) -> int:
-        steps = min(max(math.ceil(1.5 * self._lag_steps), _MARGIN_STEPS[0]), _MARGIN_STEPS[1])
-        return (steps + AHEAD_STEPS) * self._ledger.capacity.tokens_per_step
+        def fits(rows: Ints) -> Flags:
+            alive, own_mean, own_variance = self._occupancy(rows)
+            # With the candidates before it, and supposing that it is still running itself.
+            expected = mean + own_mean.cumsum(0) - own_mean + self._sizes(rows)
+            spread = np.sqrt(variance + own_variance.cumsum(0) - own_variance + 1)
+            batch = len(ledger) + np.arange(1, len(rows) + 1)
+            nearness = np.exp(-self._ahead_tokens * batch[:, None] / (_HORIZON * room.tokens))
+            risk = (nearness * alive * ndtr((expected - room.tokens) / spread)).max(1)
+            bearable = self._bearable_risk(batch) * np.where(ledger.generated_tokens[rows], _RESUME_CAUTION, 1)
+            return (risk <= bearable) & (ledger.held_tokens(rows, room.margin_tokens).cumsum() <= free_tokens)
 
-    def _occupancy(self, rows: Ints) -> tuple[Floats, Floats]:
-        ledger = self._ledger
-        alive = self._forecast.alive(rows, self._ahead_tokens)
-        final = ledger.held_tokens(rows, int(self._ahead_tokens[-1]))
-        size = np.minimum(ledger.held_tokens(rows, self._margin_tokens())[:, None] + self._ahead_tokens, final[:, None])
-        mean = alive * size
-        return mean, np.maximum(mean * (size - mean), 0)
+        return count_fitting(backlog, ledger.capacity.max_num_seqs - len(ledger), fits)
 
-    def _safety_factor(self) -> float:
-        batch = max(len(self._ledger), 1)
-        gain = (self._cost.fixed_seconds + self._cost.weights_seconds) / batch
-        loss = RECOMPUTE_WEIGHT * self._cost.prefill_seconds(1, self._ledger.capacity.kv_tokens / batch / 4)
-        return -NormalDist().inv_cdf(min(max(gain / (gain + loss + 1e-12), 0.01), MAX_RISK))
+    def _sizes(self, rows: Ints) -> Floats:
+        now = self._ledger.held_tokens(rows, self._room.margin_tokens)
+        return np.minimum(
+            now[:, None] + self._ahead_tokens, self._ledger.held_tokens(rows, self._limit_tokens)[:, None]
+        )
+
+    def _occupancy(self, rows: Ints) -> tuple[Floats, Floats, Floats]:
+        """For each sample and moment: the chance that it still runs, and the mean and variance of its cache."""
+        alive, sizes = self._forecast.alive(rows, self._ahead_tokens), self._sizes(rows)
+        mean = alive * sizes
+        return alive, mean, np.maximum(mean * (sizes - mean), 0)
+
+    def _bearable_risk(self, batch: Ints) -> Floats:
+        """A token that is kept saves its share of a step's fixed time. One that is lost must be computed again."""
+        cost = self._cost
+        gain_seconds = (cost.fixed_seconds + cost.weights_seconds) / batch
+        loss_seconds = _RECOMPUTE_WEIGHT * cost.prefill_seconds(1, self._room.tokens / batch[0] / 4)
+        return np.clip(gain_seconds / (gain_seconds + loss_seconds + 1e-12), *_RISK)

@@ -10,7 +10,8 @@ from evalrun.scheduling.forecast import Forecast
 from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.lengths import Ints
 
-ENDGAME = 1.5
+_ORDERED_SHARE = 0.75
+"""Of the rounds. These always start in order, since a partial run is scored on its finished rounds."""
 
 
 class Backlog:
@@ -20,6 +21,7 @@ class Backlog:
         self._ledger = ledger
         self.paused: deque[int] = deque()
         self._new = deque(range(len(ledger.samples)))
+        self._first_late_round = self._late_round()
 
     def __len__(self) -> int:
         return len(self.paused) + len(self._new)
@@ -34,13 +36,22 @@ class Backlog:
         dropped = set(rows).intersection(self._new)
         self._new = deque(row for row in self._new if row not in dropped)
         self._ledger.unfinished[list(dropped)] = False
+        self._first_late_round = self._late_round()
 
     def shorten_tail(self, forecast: Forecast) -> None:
+        """Start the longest problems first, once one sample could outlast all the work that waits.
+
+        Any earlier, it would do harm: long samples that start together also fill and leave the cache together.
+        """
         ledger = self._ledger
-        rows = np.array(self._new, np.int64)
-        if not len(rows):
+        if not self._new or ledger.samples[self._new[0]].round < self._first_late_round:
             return
+        rows = np.array(self._new, np.int64)
         tokens, token_steps = forecast.remaining(rows)
-        steps_left = max(token_steps.sum() / ledger.capacity.kv_tokens, tokens.sum() / ledger.capacity.max_num_seqs)
-        if steps_left < ENDGAME * ledger.max_tokens.max():
+        steps = np.maximum(token_steps / ledger.capacity.kv_tokens, tokens / ledger.capacity.max_num_seqs)
+        if steps.sum() < ledger.max_tokens[rows].max():
             self._new = deque(rows[np.argsort(-token_steps, kind="stable")].tolist())
+
+    def _late_round(self) -> int:
+        rounds = 1 + max((self._ledger.samples[row].round for row in self._new), default=0)
+        return int(rounds * _ORDERED_SHARE)

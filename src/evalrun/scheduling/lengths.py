@@ -9,11 +9,13 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
 from evalrun.planning.load import LengthPrior
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 BINS = 64
 _MEDIAN_STEP = 0.25
@@ -23,10 +25,9 @@ _SHAPE_COUNTS = np.outer((1.0, 2.0, 1.0), (0.8, 0.15, 0.05)).ravel()
 """The prior over (variance factor, loop share), in problems' worth of evidence."""
 _PRIOR_DOUBT = 0.8
 """Standard deviation of the log of the prior's error: five times too long is a surprise, but no shock."""
-_OUTLIER_SHARE = 0.003
+_OUTLIER_SHARE = 0.0005
+_EM_ROUNDS = 16
 _MAX_PROBLEMS_FITTED = 1000
-
-_erfc = np.vectorize(math.erfc)
 
 
 class Grid:
@@ -87,12 +88,13 @@ class LengthModel:
             return
         informed = informed[:: math.ceil(len(informed) / _MAX_PROBLEMS_FITTED)]
         likelihood = _normalised(self._log_likelihood(informed)).reshape(len(informed), -1, len(_SHAPE_COUNTS))
-        for _ in range(2):
-            by_median = likelihood @ self._shape_shares.astype(np.float32)
-            fit = np.log(by_median @ self._hypotheses + 1e-300).sum(0)
-            self._median_shares = self._hypotheses @ _normalised(self._log_belief + fit)
-            by_shape = (self._median_shares.astype(np.float32) @ likelihood + 1e-30) * self._shape_shares
-            counts = _SHAPE_COUNTS + (by_shape / by_shape.sum(1, keepdims=True)).sum(0)
+        by_median = likelihood @ self._shape_shares.astype(np.float32)
+        self._median_shares = self._hypotheses @ _normalised(
+            self._log_belief + np.log(by_median @ self._hypotheses).sum(0)
+        )
+        by_shape = self._median_shares @ likelihood
+        for _ in range(_EM_ROUNDS):
+            counts = _SHAPE_COUNTS + self._shape_shares * ((1 / (by_shape @ self._shape_shares)) @ by_shape)
             self._shape_shares = counts / counts.sum()
 
     def survival(self, problems: Ints, ages: Ints) -> Floats:
@@ -119,7 +121,7 @@ class LengthModel:
 def _class_survival(log_medians: Floats, within_variance: float, grid: Grid) -> Floats:
     variances = max(within_variance, 0.08) * np.array(_VARIANCE_FACTORS)
     log_edges = np.log(np.maximum(grid.edges, 1e-9))
-    plain = _erfc((log_edges - log_medians[:, None, None]) / np.sqrt(2 * variances)[:, None]) / 2
+    plain = ndtr((log_medians[:, None, None] - log_edges) / np.sqrt(variances)[:, None])
     loops = np.array(_LOOP_SHARES)[:, None]
     survival = loops + (1 - loops) * plain[:, :, None, :]
     # No length is impossible in any class, so that one odd answer cannot overrule its siblings.

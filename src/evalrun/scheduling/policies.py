@@ -1,12 +1,13 @@
 """What a schedule decides, and the two schedules that need no forecast."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from evalrun.scheduling.backlog import Backlog
 from evalrun.scheduling.ledger import Ledger
-from evalrun.scheduling.lengths import Ints
+from evalrun.scheduling.lengths import Flags, Ints
 from evalrun.scheduling.view import Update
 
 AHEAD_STEPS = 4
@@ -22,6 +23,17 @@ class Policy(Protocol):
 
     def to_admit(self, backlog: Backlog) -> int:
         """How many samples from the front of the backlog may start now."""
+
+
+def count_fitting(backlog: Backlog, seats: int, fits: Callable[[Ints], Flags]) -> int:
+    """How many pass before the first that does not. `fits` judges each row together with those before it."""
+    count = 4
+    while seats > 0:
+        fitting = int(fits(backlog.peek(min(count, seats))).cumprod().sum())
+        if fitting < count:
+            return fitting
+        count *= 4
+    return 0
 
 
 class Off:
@@ -69,14 +81,11 @@ class Strict:
         if len(untimed):
             peaks += self._untimed_tokens(untimed, moments).sum(0)
 
-        seats, count = capacity.max_num_seqs - len(ledger), 1
-        while True:
-            candidates = backlog.peek(min(count, seats))
-            with_each = peaks + self._untimed_tokens(candidates, moments).cumsum(0)
-            fitting = int((with_each.max(1) <= capacity.kv_tokens).sum())
-            if fitting < count:
-                return fitting
-            count *= 4
+        def fits(rows: Ints) -> Flags:
+            with_each: Ints = (peaks + self._untimed_tokens(rows, moments).cumsum(0)).max(1)
+            return with_each <= capacity.kv_tokens
+
+        return count_fitting(backlog, capacity.max_num_seqs - len(ledger), fits)
 
     def _untimed_tokens(self, rows: Ints, moments: Ints) -> Ints:
         ledger, block = self._ledger, self._ledger.capacity.block_tokens

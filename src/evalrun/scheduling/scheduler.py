@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal
 
+from evalrun.config.settings import Schedule
 from evalrun.planning.load import LengthPrior
 from evalrun.planning.step_cost import StepCost
 from evalrun.samples import SampleId
@@ -13,8 +13,6 @@ from evalrun.scheduling.forecast import Forecast, Outlook
 from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.policies import Off, Policy, Strict
 from evalrun.scheduling.view import Capacity, Decision, Job, Update
-
-Schedule = Literal["adaptive", "strict", "off"]
 
 _RECONSIDER_STEPS = (8, 64)
 """How soon admission is tried again: when a sample has ended, and when only time has passed."""
@@ -89,9 +87,14 @@ def make_scheduler(
     priors: Mapping[str, LengthPrior],
     cost: StepCost,
     finished: Mapping[SampleId, int] = MappingProxyType({}),
+    *,
+    in_rounds: bool = True,
 ) -> Scheduler:
-    """`finished` has the lengths of the answers that a resumed run already has."""
-    ledger = Ledger(sorted(jobs, key=lambda job: job.sample.round), capacity)
+    """`finished` has the lengths of the answers that a resumed run already has.
+
+    The jobs start round by round, or without `in_rounds` in the order given.
+    """
+    ledger = Ledger(sorted(jobs, key=lambda job: job.sample.round) if in_rounds else jobs, capacity)
     forecast = Forecast(ledger, priors, finished)
     policies: dict[Schedule, Policy] = {
         "adaptive": Adaptive(ledger, forecast, cost),

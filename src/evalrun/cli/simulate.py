@@ -1,0 +1,41 @@
+"""evalrun simulate: replay recorded lengths under each scheduling policy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalrun.cli.options import Parser, read_settings, take
+from evalrun.errors import BadInput
+
+_DESCRIPTION = """\
+Replay recorded answer lengths on a simulated engine, under each scheduling policy. Needs no GPU.
+
+trace= is a run folder, or a file with a row for each problem: {"problem": "1", "tokens": [5138, 6177]}.
+The first `samples` lengths of each problem are replayed, capped at sampling.max_new_tokens.
+task= gives the prompt length and the scheduler's first guess of the answers' lengths."""
+_EXAMPLES = (
+    "evalrun simulate model=r1-distill-1.5b hardware=h100 task=gpqa samples=16 trace=lengths.jsonl",
+    "evalrun simulate model=r1-distill-7b hardware=a100-40gb trace=outputs/MODEL/RUN --json",
+)
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser("simulate", _DESCRIPTION, _EXAMPLES)
+    parser.add_settings()
+    options = parser.read(argv)
+    trace = take(options, "trace")
+    settings = read_settings(options)
+    if not trace:
+        raise BadInput("No lengths to replay. Add trace=FILE or trace=RUN; `evalrun simulate --help` has the format.")
+
+    from evalrun.cli.output import print_json, stderr, stdout
+    from evalrun.reporting.simulation_view import render_simulation
+    from evalrun.runner.simulation import simulate
+    from evalrun.runner.simulation_setup import load_trace, set_up
+
+    setup = set_up(settings, load_trace(Path(trace).expanduser()))
+    with stderr().status("Simulating") as status:
+        simulation = simulate(setup, lambda policy: status.update(f"Simulating {policy}"))
+    if options.json:
+        print_json(simulation.to_json())
+    else:
+        stdout().print(render_simulation(simulation))

@@ -1,0 +1,67 @@
+"""Small runs of the real loop on the simulated engine."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evalrun.engines.simulated import SimulatedEngine
+from evalrun.planning.load import LengthPrior
+from evalrun.planning.step_cost import StepCost
+from evalrun.runner.loop import Draft, generate
+from evalrun.samples import Request, SampleId
+from evalrun.scheduling.scheduler import make_scheduler
+
+COST = StepCost(3e-3, 1e-5, 17e-3, 1e-4, 1e-6, 5e-8)
+PRIOR = LengthPrior(8000, 0.45, 0.14)
+
+
+def ids(lengths, task="t"):
+    """From a row of lengths for each problem."""
+    return {SampleId(task, str(p), r): int(n) for p, row in enumerate(lengths) for r, n in enumerate(row)}
+
+
+def drafts_of(samples, prompt_tokens, max_tokens):
+    return {sample: Draft(Request(sample, range(prompt_tokens), max_tokens, sample.seed(0))) for sample in samples}
+
+
+def log_normal(problems, samples, median, seed=0, loops=0.0):
+    random = np.random.default_rng(seed)
+    logs = random.normal(0, 0.7, (problems, 1)) + random.normal(0, 0.35, (problems, samples))
+    return np.where(random.random(logs.shape) < loops, 10**6, np.ceil(median * np.exp(logs))).astype(int)
+
+
+def scheduler_for(schedule, capacity, drafts, prior=PRIOR, finished=None, cost=COST):
+    jobs = [draft.job for draft in drafts.values()]
+    return make_scheduler(schedule, capacity, jobs, {sample.task: prior for sample in drafts}, cost, finished or {})
+
+
+@dataclass
+class Record:
+    finished: list = field(default_factory=list)
+    preemptions: int = 0
+    pauses: int = 0
+    recomputed_tokens: int = 0
+    steps: int = 0
+    most_running: int = 0
+    most_used_tokens: int = 0
+    seconds: float = 0
+
+
+def drive(engine, scheduler, drafts, max_steps=10**7):
+    record = Record()
+    for step in generate(engine, scheduler, drafts):
+        record.finished += step.finished
+        record.preemptions += step.update.preemptions
+        record.pauses += step.pauses
+        record.recomputed_tokens += step.update.recomputed_tokens
+        record.steps += max(step.update.steps, 1)
+        record.most_running = max(record.most_running, len(step.update.outputs))
+        record.most_used_tokens = max(record.most_used_tokens, step.update.used_tokens)
+        assert record.steps <= max_steps, "the run does not move on"
+    record.seconds = engine.now()
+    return record
+
+
+def run(schedule, capacity, lengths, drafts, prior=PRIOR, poll_steps=8, cost=COST):
+    engine = SimulatedEngine(capacity, cost, lengths, poll_steps=poll_steps)
+    return drive(engine, scheduler_for(schedule, capacity, drafts, prior, cost=cost), drafts)

@@ -1,0 +1,43 @@
+"""vLLM's own scheduler and cache manager, without a model."""
+
+import pytest
+
+from evalrun.runner.simulation import measure
+from tests.scheduling.runs import log_normal
+
+
+@pytest.fixture(scope="module")
+def fidelity():
+    from benchmarks import scheduling_fidelity
+
+    return scheduling_fidelity
+
+
+@pytest.fixture(scope="module")
+def setup(fidelity):
+    return fidelity.scaled_setup(log_normal(20, 6, 250, loops=0.1), fidelity.Scale(40, 800, 6400))
+
+
+@pytest.mark.parametrize("policy", ["stock", "watermark"])
+def test_the_simulator_agrees_with_vllm(fidelity, setup, policy):
+    real, simulated = fidelity.on_vllm(setup, policy, fidelity.LAGS[0]), measure(setup, policy)
+    assert simulated.generated_tokens == real.generated_tokens
+    assert real.preemptions > 20
+    assert simulated.steps == pytest.approx(real.steps, rel=0.05)
+    assert simulated.recomputed_tokens == pytest.approx(real.recomputed_tokens, rel=0.15)
+
+
+@pytest.mark.parametrize("lag", range(3))
+@pytest.mark.parametrize("policy", ["adaptive", "strict"])
+def test_vllm_never_preempts_although_our_view_lags(fidelity, setup, policy, lag):
+    real = fidelity.on_vllm(setup, policy, fidelity.LAGS[lag])
+    assert real.generated_tokens == sum(setup.answer_tokens.values())
+    assert real.preemptions == 0
+    assert (real.recomputed_tokens > 0) == (policy == "adaptive")
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "strict"])
+def test_nor_when_every_sample_runs_to_its_limit_and_starts_late(fidelity, policy):
+    setup = fidelity.scaled_setup([[300] * 4] * 12, fidelity.Scale(700, 300, 5600))
+    real = fidelity.on_vllm(setup, policy, fidelity.Lag(5, 30, overlapped=True))
+    assert (real.generated_tokens, real.preemptions) == (48 * 300, 0)
