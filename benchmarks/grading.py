@@ -92,7 +92,8 @@ def grade(benchmark: Benchmark, answers: Sequence[Row], grading: Grading, cost: 
 
 def grade_with_lighteval(problems: Mapping[str, Row], answers: Sequence[Row], cost: Cost) -> list[bool]:
     """As its metric does: one call for all samples of a problem. Imports and the decoding of tests are not counted."""
-    by_problem, correct = defaultdict(list), {}
+    by_problem = defaultdict(list)
+    correct: dict[int, bool] = {}
     for number, row in enumerate(answers):
         by_problem[str(row["problem"])].append(number)
     for problem, numbers in by_problem.items():

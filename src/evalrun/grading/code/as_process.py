@@ -76,7 +76,7 @@ def _run() -> int:
 
 
 def _start(name: str) -> list[io.TextIOWrapper]:
-    streams = []
+    streams: list[io.TextIOWrapper] = []
     for fd, stream_name in enumerate(("stdin", "stdout", "stderr")):
         errors = "backslashreplace" if fd == 2 else "surrogateescape"
         binary = os.fdopen(fd, "wb" if fd else "rb", closefd=False)

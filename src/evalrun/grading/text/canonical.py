@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped, unused-ignore]
 from lighteval.utils.timeout import timeout
 
 _LONGEST = 200

@@ -21,7 +21,7 @@ _BETWEEN_PARTS = re.compile(r"(?:[\s$,;*{}&]|\\[()\[\], ;\\]|\\(?:q?quad|text)|a
 _JOINS_PARTS = re.compile(r"(?<!\\)[,;]|and|or|quad")
 _ORDINAL = re.compile(r"(?<=\d)\^\{?\\(?:text|mathrm)\{ ?(?:st|nd|rd|th)\}\}?")
 # AIME's solutions write \textbf{(025)}.
-_DRESSED_INTEGER = re.compile(r"(?:\\(?:text|textbf|mathbf|mathrm)|\\[ ,;]|[\s({])*+(\d+)(?:\\[ ,;]|[\s)}])*+")
+_DRESSED_INTEGER = re.compile(r"(?:\\(?:textbf|text|mathbf|mathrm)|\\[ ,;]|[\s({])*+(\d+)(?:\\[ ,;]|[\s)}])*+")
 
 _AROUND_LETTER = r"(?:\\(?:boxed|text|textbf|mathbf|mathrm)\s*\{|\\[(\[]|[\s*_$(\[{`'\"]){0,40}+"
 _STATEMENT = r"(?i:answer|correct (?:option|choice))[ *_]*+(?:(?i:is|would be)\b[ *_]*+:?|:)"

@@ -1,0 +1,176 @@
+"""The pure parts: where the answer is, which block is the program, and whether two outputs match."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from evalrun.grading.code.compare import compare_output, compare_value
+from evalrun.grading.code.extract import extract_code
+from evalrun.grading.errata import ERRATA, erratum
+from evalrun.grading.reasoning import final_text, lighteval_text, opens_reasoning
+from evalrun.grading.text.restate import restate_choice, restate_math
+from evalrun.workload.problem import Problem
+from tests.grading.support import fenced
+
+PROGRAM = "def solve(n):\n    return n + 1\nprint(solve(int(input())))"
+DRAFT = "print(input())"
+CLASS = "class Solution:\n    def f(self):\n        return 1"
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("plain", "plain"),
+        ("<think>a</think>b", "b"),
+        ("a</think>b", "b"),
+        ("a</think>b<think>c</think>d", "d"),
+        ("a</think>b<think>c", "b"),
+        ("a</think> <think>c", None),
+        ("<think>a", None),
+        ("Sure. <think>a", None),
+        ("print('<think>')", "print('<think>')"),
+        ("[THINK]a[/THINK]b", "b"),
+        ("<think>a</think><answer>b</answer>", "\nb\n"),
+        ("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b", "b"),
+        ("<|channel|>analysis<|message|>a<|end|><|channel|>final <|constrain|>text<|message|>b", "b"),
+        ("<|channel|>analysis<|message|>a", None),
+    ],
+)
+def test_final_text(text, answer):
+    assert final_text(text) == answer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_open"),
+    [
+        ("<|Assistant|><think>\n", True),
+        ("[/INST][THINK]", True),
+        ("assistant\n<think>\n\n</think>\n\n", False),
+        ("Reason inside <think> tags.<|im_end|>\n<|im_start|>assistant\n", False),
+    ],
+)
+def test_opens_reasoning(prompt, is_open):
+    assert opens_reasoning(prompt) == is_open
+
+
+def test_lighteval_removes_only_whole_pairs():
+    assert lighteval_text("a</think>b<think>c</think>d<think>e") == "a</think>bd<think>e"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        fenced(PROGRAM),
+        f"{fenced(DRAFT)}</think>{fenced(PROGRAM)}",
+        f"{fenced(DRAFT)}\nBetter:\n{fenced(PROGRAM)}",
+        f"{fenced(PROGRAM)}\nOutput:\n```\n3\n```",
+        f"{fenced(PROGRAM)}\nOutput:\n```text\nYes\nNo\n```",
+        f"{fenced(PROGRAM)}\nOutput:\n{fenced('3')}",
+        f"{fenced(PROGRAM)}\nFor example:\n{fenced('print(solve(3))')}",
+        f"{fenced(PROGRAM)}\nRun it:\n```bash\npython solution.py < input\n```",
+        f"{fenced(PROGRAM)}\n```",
+        f"```\n{PROGRAM}\n```\n```\n3\n```",
+        f"Here: ```Python3\n{PROGRAM}```\nDone.",
+        f"Use ``` to fence code.\n{fenced(PROGRAM)}",
+        f"```python\n{DRAFT}\n```python\n{PROGRAM}\n```",
+        f"```py\n{PROGRAM}",
+        f"~~~python\n{PROGRAM}\n~~~",
+        f"````python\n{PROGRAM}\n````",
+        fenced(PROGRAM).replace("\n", "\r\n"),
+        "1. The code:\n   " + fenced(PROGRAM).replace("\n", "\n   "),
+        f"thinking</think>\n{PROGRAM}\n",
+    ],
+)
+def test_the_program_is_found(text):
+    assert extract_code(text, "final") == PROGRAM
+
+
+def test_a_last_program_need_not_read_its_input():
+    assert extract_code(f"{fenced(PROGRAM)}\n{fenced('print(1)')}", "final") == "print(1)"
+
+
+@pytest.mark.parametrize("function", ["f", None])
+def test_a_usage_example_does_not_replace_the_class(function):
+    text = f"{fenced(CLASS)}\n{fenced('print(Solution().f())')}"
+    assert extract_code(text, "final", function=function) == CLASS
+
+
+@pytest.mark.parametrize(
+    "text", ["", "No idea.", "```\n3\n```", f"<think>{fenced(PROGRAM)}", "```cpp\nint main() { return 0; }\n```"]
+)
+def test_no_program(text):
+    assert extract_code(text, "final") == ""
+
+
+def test_lighteval_takes_whatever_lies_between_the_last_two_fences():
+    assert extract_code(f"{fenced(PROGRAM)}\n```\n3\n```", "lighteval") == "3"
+    assert extract_code(f"{fenced(DRAFT)}</think>none", "lighteval") == DRAFT
+
+
+@pytest.mark.parametrize(
+    "unit", ["\\boxed{", "\\boxed{1}, ", "Answer: ", "`", "```\n", " ", "\n", "<think></think>", "*"]
+)
+def test_a_model_stuck_in_a_loop_does_not_stall_the_readers(unit):
+    def cpu_seconds(repeats):
+        start = time.process_time()
+        text = f"Answer:{unit * repeats}x"
+        restate_math(text), restate_choice(text, "ABCD"), extract_code(text, "final"), extract_code(text, "lighteval")
+        return time.process_time() - start
+
+    assert cpu_seconds(16_000) < 40 * cpu_seconds(1000) + 0.5
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "exact", "tolerant"),
+    [
+        (" 1 2 \r\n3\n\n", "1 2\n3", True, True),
+        ("1  2", "1 2", True, True),
+        ("6.0 101", "6 00101", True, True),
+        ("a  b", "a b", False, False),
+        ("yes", "Yes", False, False),
+        ("1\n\n2", "1\n2", False, False),
+        ("1 2 3", "1 2", False, False),
+        ("50000000000000001", "50000000000000000", False, False),
+        ("0.3333333", "0.33333333333", False, True),
+        ("Yes 1e-9", "Yes 0.0", False, True),
+        ("No 1e-9", "Yes 0.0", False, False),
+        ("0.334", "0.333", False, False),
+        ("nan", "0.5", False, False),
+        ("sNaN", "1", False, False),
+    ],
+)
+def test_compare_output(actual, expected, exact, tolerant):
+    assert [compare_output(actual, expected, tolerance) is None for tolerance in (0, 1e-6)] == [exact, tolerant]
+
+
+def test_tolerance_reaches_inside_values_and_leaves_integers_exact():
+    assert compare_value([[0.1 + 0.2]], [[0.3]], 0) == "returned [[0.30000000000000004]], expected [[0.3]]"
+    assert compare_value([[0.1 + 0.2]], [[0.3]], 1e-6) is None
+    assert compare_value(10**9 + 1, 10**9, 1e-6) is not None
+    assert compare_value(10**400, 0.5, 1e-6) is not None
+
+
+# In a process of its own, since lighteval's checker changes the interpreter's limits.
+AGAINST_LIGHTEVAL = r"""
+import itertools
+from lighteval.tasks.tasks.lcb.codegen_metrics import grade_stdio
+from evalrun.grading.code.compare import compare_output
+outputs = ["", "1", "1.0", "01 1", "1  1", "1\n1", " 1 \r\n1\n", "1\n\n1", "a", "a 1", "a 1.0", "nan", "-0", "0"]
+for actual, expected in itertools.product(outputs, repeat=2):
+    theirs = grade_stdio(f"print({actual!r})", [""], [expected], timeout=0) == [True]
+    assert (compare_output(actual, expected, 0) is None) == theirs, (actual, expected)
+"""
+
+
+def test_comparison_agrees_with_lightevals():
+    subprocess.run([sys.executable, "-c", AGAINST_LIGHTEVAL], check=True)
+
+
+def test_errata_are_found_by_id_or_by_title():
+    assert len(ERRATA) == 17
+    assert erratum(Problem("abc337_e", [], {}, {"question_title": "Bad Juice"})) == "interactive"
+    for title in ("find-the-peaks", "Find the Peaks"):
+        assert erratum(Problem("3221", [], {}, {"question_title": title})) == "several valid outputs"
+    assert erratum(Problem("abc337_d", [], {}, {})) is None
