@@ -2,6 +2,7 @@ defaults:
   - _self_
   - plan
   - grader
+  - slurm
   - model: null
   - task: _none
   - hardware: auto

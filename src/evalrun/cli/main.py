@@ -12,7 +12,12 @@ from evalrun.errors import BadInput, EvalrunError, suggest
 COMMANDS = {
     "run": "plan, run and report; the same command again resumes (the default)",
     "plan": "will it fit, with which settings, and for how long; needs no GPU",
+    "submit": "run as a Slurm array, with a final job that merges and reports",
     "resume": "go on from a run folder",
+    "status": "progress and time left, of one run or of all",
+    "report": "a run's scores, and report.html",
+    "compare": "the paired difference of two runs, and what differs in their set-up",
+    "export": "a run's samples as JSONL, or in lighteval's or LiveCodeBench's format",
     "grade": "grade a stored run again, or answers made elsewhere",
     "simulate": "replay recorded lengths under each scheduling policy",
     "explain": "what went wrong in a vLLM or lighteval log, and the fix",

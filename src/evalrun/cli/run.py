@@ -24,11 +24,12 @@ def main(argv: Sequence[str]) -> None:
 
 def run_and_report(settings: "Settings", *, as_json: bool) -> None:
     from evalrun.cli.output import print_results, stderr
+    from evalrun.launch.node import run_on_this_node
     from evalrun.reporting.live import Display
-    from evalrun.runner.run import require_complete, run
+    from evalrun.reporting.results import require_complete
 
     # Task files and libraries may print, and stdout is for the results.
     with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display:
-        results = run(settings, display)
+        results = run_on_this_node(settings, display)
     print_results(results, as_json=as_json)
     require_complete(results)

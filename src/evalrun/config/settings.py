@@ -13,6 +13,7 @@ from evalrun.config.model import ModelSettings
 from evalrun.config.plan import PlanSettings
 from evalrun.config.sampling import SamplingSettings
 from evalrun.config.section import Section
+from evalrun.config.slurm import SlurmSettings
 from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
 from evalrun.samples import Grading
@@ -61,6 +62,7 @@ class Settings(Section):
     grading: Grading
     grader: GraderSettings
     engine: EngineSettings
+    slurm: SlurmSettings
     checkpoint_every: Seconds
     output_dir: AbsolutePath
     run_dir: AbsolutePath | None

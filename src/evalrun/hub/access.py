@@ -99,7 +99,7 @@ def _explain(error: Exception, repository: Repository) -> BadInput:
         return Unreachable(
             f"Cannot reach the hub for the {name} ({cause}). Check the network and HF_ENDPOINT, or {otherwise}."
         )
-    if _is_a(error, "GatedRepoError"):
+    if _is_a(error, "GatedRepoError") or "is a gated dataset" in str(error):
         return BadInput(f"The {name} is gated. Accept its terms at {repository.page} and set HF_TOKEN, or {otherwise}.")
     if _is_a(error, "RevisionNotFoundError"):
         return BadInput(f"The {name} has no such revision. Choose one from {repository.page}.")

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from evalrun.errors import EvalrunError
 from evalrun.reporting.scores import TaskScore, score_task
 from evalrun.samples import Grading, SampleId, Verdict
 from evalrun.store.contents import Contents, read_contents
@@ -120,3 +121,15 @@ def _engine_totals(contents: Contents) -> EngineTotals:
         predicted_kv_tokens=engine.predicted_kv_tokens if engine else None,
         **{counter: contents.total(counter) for counter in counters},
     )
+
+
+def require_complete(results: Results) -> None:
+    faults = []
+    if results.set_aside:
+        faults.append(f"{len(results.set_aside)} samples kill the engine and were set aside (see results.json)")
+    if results.missing > len(results.set_aside):
+        faults.append(f"{results.missing - len(results.set_aside)} samples have no answer")
+    if results.ungraded:
+        faults.append(f"{results.ungraded} answers could not be graded")
+    if faults:
+        raise EvalrunError(f"The result is partial: {', and '.join(faults)}. `evalrun resume` tries them again.")

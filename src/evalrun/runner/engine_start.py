@@ -45,11 +45,10 @@ class Starter:
     def __call__(self) -> Engine:
         began = time.time()
         engine, self._plan = start_engine(self._plan, self._start, self._notify)
-        card = self._machine.card
         started = EngineStarted(
             time=time.time(),
             host=socket.gethostname(),
-            hardware=f"{self._plan.gpus_per_replica} x {card.name}" if card else "CPU",
+            hardware="CPU" if self._machine.is_cpu else f"{self._plan.gpus_per_replica} x {self._machine.name}",
             start_seconds=time.time() - began,
             predicted_kv_tokens=self._plan.kv_tokens,
             kv_tokens=engine.capacity.kv_tokens,

@@ -46,15 +46,3 @@ def open_run(prepared: Prepared) -> Iterator[tuple[RunFolder, Claim]]:
             raise EvalrunError(
                 f"The run stopped on a system error: {error}. What is stored is safe: mend that and repeat the command."
             ) from error
-
-
-def require_complete(results: Results) -> None:
-    faults = []
-    if results.set_aside:
-        faults.append(f"{len(results.set_aside)} samples kill the engine and were set aside (see results.json)")
-    if results.missing > len(results.set_aside):
-        faults.append(f"{results.missing - len(results.set_aside)} samples have no answer")
-    if results.ungraded:
-        faults.append(f"{results.ungraded} answers could not be graded")
-    if faults:
-        raise EvalrunError(f"The result is partial: {', and '.join(faults)}. `evalrun resume` tries them again.")

@@ -1,7 +1,8 @@
 """Stored answers, read one at a time."""
 
-import contextlib
+import functools
 import itertools
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -36,8 +37,8 @@ class AnswerRef(NamedTuple):
         return unpack_tokens(self._record().token_ids)
 
     def _record(self) -> AnswerText:
-        for _, body in _read_bodies(self.worker_dir, [self]):
-            if body is not None:
+        for _, line in _read_lines(self.worker_dir / ANSWERS, [self]):
+            if line and (body := body_of(line)):
                 return _ANSWER.decode(body)
         raise EvalrunError(f"An answer is damaged: {self.damage}. `evalrun resume` will generate it again.")
 
@@ -52,18 +53,34 @@ def find_damaged(answers: Iterable[AnswerRef]) -> list[AnswerRef]:
     return [
         answer
         for worker_dir, group in itertools.groupby(in_file_order, key=lambda answer: answer.worker_dir)
-        for answer, body in _read_bodies(worker_dir, group)
-        if body is None
+        for answer, line in _read_lines(worker_dir / ANSWERS, group)
+        if line is None
     ]
 
 
-def _read_bodies(worker_dir: Path, answers: Iterable[AnswerRef]) -> Iterator[tuple[AnswerRef, bytes | None]]:
-    with contextlib.ExitStack() as stack:
-        try:
-            file = stack.enter_context((worker_dir / ANSWERS).open("rb"))
-        except FileNotFoundError:
-            yield from ((answer, None) for answer in answers)
-            return
+def _read_lines(file: Path, answers: Iterable[AnswerRef]) -> Iterator[tuple[AnswerRef, bytes | None]]:
+    if not file.exists():
+        yield from ((answer, None) for answer in answers)
+        return
+    with file.open("rb") as lines:
         for answer in answers:
-            file.seek(answer.entry.offset)
-            yield answer, body_of(file.read(answer.entry.size))
+            entry = answer.entry
+            lines.seek(entry.offset)
+            if zlib.crc32(line := lines.read(entry.size)) == entry.checksum:
+                yield answer, line
+            elif (offset := _offsets(file, file.stat().st_mtime_ns).get((entry.checksum, entry.size))) is not None:
+                lines.seek(offset)
+                yield answer, lines.read(entry.size)
+            else:
+                yield answer, None
+
+
+@functools.lru_cache(maxsize=16)
+def _offsets(file: Path, version: int) -> dict[tuple[int, int], int]:
+    """Where each line is, by checksum and size. Damage that changes a file's length moves all sound lines after it."""
+    offsets, offset = {}, 0
+    with file.open("rb") as lines:
+        for line in lines:
+            offsets[zlib.crc32(line), len(line)] = offset
+            offset += len(line)
+    return offsets

@@ -16,7 +16,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
 
 
-class Manifest(Record):
+class Manifest(Record, frozen=True):
     """run.json: what the run is. Written once."""
 
     format: int
@@ -24,14 +24,14 @@ class Manifest(Record):
     identity: dict[str, Any]
 
 
-class TaskTarget(Record):
+class TaskTarget(Record, frozen=True):
     problems: list[str]
     samples: int
     source: str
     revision: str
 
 
-class Start(Record):
+class Start(Record, frozen=True):
     """What one command asked of the run. The newest says what the run is to hold."""
 
     time: float
@@ -56,7 +56,7 @@ class Start(Record):
         ]
 
 
-class StoredProblem(Record):
+class StoredProblem(Record, frozen=True):
     task: str
     problem: str
     digest: str
@@ -69,23 +69,23 @@ class StoredProblem(Record):
     erratum: str | None = None
 
 
-class AnswerText(Record):
+class AnswerText(Record, frozen=True):
     sample: SampleId
     finish_reason: FinishReason
     text: str
     token_ids: bytes
 
 
-class Checkpoint(Record):
+class Checkpoint(Record, frozen=True):
     sample: SampleId
     token_ids: bytes
 
 
-class Entry(Record, tag_field="kind", tag=str.lower):
+class Entry(Record, tag_field="kind", tag=str.lower, frozen=True):
     """A line of a worker's journal."""
 
 
-class Stored(Entry):
+class Stored(Entry, frozen=True):
     """An answer is stored once this says where it is."""
 
     sample: SampleId
@@ -93,10 +93,11 @@ class Stored(Entry):
     finish_reason: FinishReason
     offset: int
     size: int
+    checksum: int
     time: float
 
 
-class Graded(Entry):
+class Graded(Entry, frozen=True):
     sample: SampleId
     answer: str
     """The key of the answer that was graded."""
@@ -108,20 +109,20 @@ class Graded(Entry):
     detail: str = ""
 
 
-class Discarded(Entry):
+class Discarded(Entry, frozen=True):
     """The answer with this key was found damaged."""
 
     answer: str
 
 
-class SetAside(Entry):
+class SetAside(Entry, frozen=True):
     """The sample kills the engine."""
 
     sample: SampleId
     reason: str
 
 
-class EngineStarted(Entry):
+class EngineStarted(Entry, frozen=True):
     time: float
     host: str
     hardware: str
@@ -131,13 +132,13 @@ class EngineStarted(Entry):
     engine_args: dict[str, Any]
 
 
-class Confined(Entry):
+class Confined(Entry, frozen=True):
     """How generated programs were confined."""
 
     level: str
 
 
-class Tally(Entry):
+class Tally(Entry, frozen=True):
     """A worker's counters since it began, and its state at that time."""
 
     time: float = 0
@@ -156,7 +157,7 @@ class Tally(Entry):
 JournalEntry = Stored | Graded | Discarded | SetAside | EngineStarted | Confined | Tally
 
 
-class Pulse(Record):
+class Pulse(Record, frozen=True):
     """A worker's claim on the run, rewritten every few seconds while it lives."""
 
     time: float

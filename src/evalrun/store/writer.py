@@ -1,6 +1,7 @@
 """One worker's files. Nobody else writes to them, so they need no locks, and none is ever reopened."""
 
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -29,7 +30,13 @@ class Writer:
         line = to_line(AnswerText(sample=sample, finish_reason=reason, text=answer.text, token_ids=pack_tokens(tokens)))
         self._answers.append(line)
         entry = Stored(
-            sample=sample, tokens=len(tokens), finish_reason=reason, offset=offset, size=len(line), time=time.time()
+            sample=sample,
+            tokens=len(tokens),
+            finish_reason=reason,
+            offset=offset,
+            size=len(line),
+            checksum=zlib.crc32(line),
+            time=time.time(),
         )
         self.add(entry)
         return AnswerRef(self.dir, entry)

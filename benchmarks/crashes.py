@@ -1,0 +1,117 @@
+"""Kill a run again and again, and check after each kill that no stored sample is lost, doubled or changed.
+
+    python -m benchmarks.crashes --kills 200
+
+The engine is simulated. The processes, the signals and the files are real.
+"""
+
+import argparse
+import io
+import json
+import multiprocessing
+import random
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from benchmarks.stand_in import simulated, stand_in_settings
+from evalrun.engines.simulated import simulated_tokens
+from evalrun.reporting.live import Display
+from evalrun.reporting.results import read_results
+from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.run import open_run
+from evalrun.runner.work import work
+from evalrun.samples import SampleId
+from evalrun.scheduling.view import Capacity
+from evalrun.store.answers import find_damaged
+from evalrun.store.contents import read_checkpoints, read_contents
+from evalrun.store.folder import RunFolder
+
+
+@dataclass
+class Outcome:
+    kills: int = 0
+    kills_after_progress: int = 0
+    samples: int = 0
+    lost: int = 0
+    doubled: int = 0
+    changed: int = 0
+    damaged: int = 0
+    resumed_tokens: int = 0
+    complete: bool = False
+
+
+def answer_length(sample: SampleId) -> int:
+    return 50 + sample.seed(0) % 400
+
+
+def crash_test(folder: Path, kills: int, seed: int) -> Outcome:
+    """A life lasts up to 1.5 s, from before the folder is opened. There is enough work for all the lives."""
+    overrides = [f"samples={2 * kills}", "sampling.max_new_tokens=400", "checkpoint_every=0.05s"]
+    prepared = prepare(stand_in_settings(folder, 24, overrides), lambda phase: None)
+    moments, outcome = random.Random(seed), Outcome()
+    known: dict[SampleId, str] = {}
+    for life in range(kills + 1):
+        process = multiprocessing.get_context("fork").Process(target=_live, args=(prepared, life < kills))
+        process.start()
+        if life < kills:
+            time.sleep(moments.uniform(0, 1.5))
+            outcome.kills += process.is_alive()
+            process.kill()
+        process.join()
+        if RunFolder.exists(prepared.run_dir):
+            before = len(known)
+            _check(prepared, known, outcome)
+            outcome.kills_after_progress += life < kills and len(known) > before
+
+    results = read_results(RunFolder.open(prepared.run_dir))
+    outcome.samples, outcome.complete = len(known), results.complete
+    outcome.resumed_tokens = results.engine.resumed_tokens
+    return outcome
+
+
+def _live(prepared: Prepared, paced: bool) -> None:
+    engine = simulated(answer_length, Capacity(4096, 16, 16), poll_steps=8, poll_seconds=0.01 if paced else 0)
+    with open_run(prepared) as (folder, claim):
+        work(prepared, folder, folder.start().sample_ids(), claim, Display(Console(file=io.StringIO())), engine)
+
+
+def _check(prepared: Prepared, known: dict[SampleId, str], outcome: Outcome) -> None:
+    folder, run_seed = RunFolder.open(prepared.run_dir), prepared.settings.sampling.seed
+    contents = read_contents(folder)
+    outcome.lost += len(known.keys() - contents.answers.keys())
+    for sample, answer in contents.answers.items():
+        if sample in known:
+            outcome.changed += known[sample] != answer.key
+        else:
+            expected = simulated_tokens(sample.seed(run_seed), 0, min(answer_length(sample), 400))
+            outcome.changed += answer.read_token_ids() != expected
+            known[sample] = answer.key
+    for sample, tokens in read_checkpoints(folder, set(prepared.start().sample_ids()), contents.damage).items():
+        outcome.changed += tokens != simulated_tokens(sample.seed(run_seed), 0, len(tokens))
+    outcome.damaged += len(contents.damage) + len(find_damaged(contents.answers.values()))
+    # From the files themselves, since the product's reader would hide a double.
+    lines = (line for file in folder.path.glob("workers/*/journal.jsonl") for line in file.read_text().splitlines(True))
+    records = (json.loads(line)["record"] for line in lines if line.endswith("\n") and '"kind":"stored"' in line)
+    outcome.doubled = sum(count - 1 for count in Counter(tuple(record["sample"]) for record in records).values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = crash_test(Path(folder), options.kills, options.seed)
+    print(outcome)
+    raise SystemExit(
+        bool(outcome.lost or outcome.doubled or outcome.changed or outcome.damaged or not outcome.complete)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""The `slurm.*` settings."""
+
+from evalrun.config.section import Section
+
+
+class SlurmSettings(Section):
+    partition: str | None = None

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_dir
+from pydantic import ValidationError
+
+from evalrun.config.amend import amend
+from evalrun.config.compose import load_settings
+from evalrun.config.presets import Presets
+from evalrun.config.sweep import expand
+from evalrun.errors import BadInput
+
+
+def test_each_task_of_a_list_keeps_its_own_settings():
+    settings = load_settings(["task=[aime24, gpqa:diamond,lcb:codegeneration,lcb]", "tasks.lcb.subset=v5"])
+    assert {name: task.reference_samples for name, task in settings.tasks.items()} == {
+        "aime24": 64,
+        "gpqa": 8,
+        "lcb": 16,
+    }
+    assert [task.subset for task in settings.tasks.values()] == [None, None, "v5"]
+
+
+@pytest.mark.parametrize("name", Presets().names("model"))
+def test_a_presets_hub_id_finds_the_preset(name):
+    preset = load_settings([f"model={name}", "task=lcb"]).model
+    assert preset.name == name
+    assert load_settings([f"model={preset.id}", "task=lcb"]).model == preset
+
+
+@pytest.mark.parametrize("name", ["a b", "é=1,2", "${HOME}", "it's (new)", "007"])
+def test_paths_stay_text(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir()
+    settings = load_settings([f"model={name}", "task=lcb", f"data.lcb={name}", f"run_dir={name}"])
+    assert Path(settings.model.id) == settings.data["lcb"] == settings.run_dir == tmp_path / name
+
+
+def test_values_have_their_types():
+    arguments = ["vllm.max_num_seqs=8", "+vllm.enforce_eager=true", "schedule=off", "budget=1h30m", "samples=reference"]
+    settings = load_settings(["task=lcb", *arguments])
+    assert settings.vllm == {"max_num_seqs": 8, "enforce_eager": True}
+    assert (settings.schedule, settings.budget, settings.samples) == ("off", 5400, "reference")
+    with pytest.raises(ValidationError):
+        settings.limit = 3
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("sampling.temprature=1", "Did you mean sampling.temperature"),
+        ("temperature=1", "Did you mean sampling.temperature"),
+        ("model=r1-distil-7b", "Did you mean r1-distill-7b"),
+        ("model=./nowhere/else", "no model folder"),
+        ("task=aime", "Did you mean aime24"),
+        ("hardware=h1000", "Did you mean h100"),
+        ("data.lbc=x", "no task of this run"),
+        ("samples=0", "whole number from 1"),
+        ("samples=true", "whole number from 1"),
+        ("limit=true", "limit=True is not valid"),
+        ("budget=90", "with its unit"),
+        ("sampling.top_p=nan", "sampling.top_p"),
+        ("schedule=fast", "'adaptive', 'strict' or 'off'"),
+        ("limit=a b$(", "Cannot read"),
+        ("limit", "NAME=VALUE"),
+        ("vllm.hf_token=secret", "Set HF_TOKEN"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(argument, message):
+    with pytest.raises(BadInput, match=message) as caught:
+        load_settings(["task=lcb", argument])
+    assert "secret" not in str(caught.value)
+
+
+def test_a_users_config_folder_adds_presets_and_a_config(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/mine.yaml").write_text("name: mine\nid: me/mine\n")
+    (tmp_path / "nightly.yaml").write_text(
+        "defaults:\n  - config\n  - override model: mine\n  - override task: gpqa\n  - _self_\nsamples: 3\n"
+    )
+    settings = load_settings(["limit=2"], tmp_path, "nightly")
+    assert (settings.model.id, list(settings.tasks), settings.samples, settings.limit) == ("me/mine", ["gpqa"], 3, 2)
+    assert list(load_settings(["task=lcb"], tmp_path, "nightly").tasks) == ["lcb"]
+
+
+def test_a_callers_hydra_is_left_as_it_was(tmp_path):
+    (tmp_path / "theirs.yaml").write_text("answer: 42\n")
+    with initialize_config_dir(str(tmp_path)):
+        load_settings(["task=lcb"])
+        assert compose("theirs").answer == 42
+
+
+def test_amending_changes_only_what_was_typed():
+    first = load_settings(["model=r1-distill-7b", "task=lcb", "hardware=h100", "budget=2h", "vllm.max_num_seqs=8"])
+    stored = first.model_dump(mode="json")
+    assert amend(stored, []) == first
+    changed = amend(stored, ["hardware.gpus=2", "hardware=h200", "samples=4", "task.subset=v5", "~vllm.max_num_seqs"])
+    assert (changed.hardware.name, changed.hardware.gpus, changed.samples, changed.vllm) == ("h200", 2, 4, {})
+    assert (changed.tasks["lcb"].subset, changed.budget, changed.model) == ("v5", 7200, first.model)
+
+
+def test_a_sweep_is_the_product_of_its_choices():
+    points = expand(["model=a,./b c", "task=[aime24,lcb]", "sampling.seed=range(1,3)", "data.lcb=x,y"])
+    assert [(point[0], point[2]) for point in points] == [
+        (model, f"sampling.seed={seed}") for model in ("model=a", "model=./b c") for seed in (1, 2)
+    ]
+    assert {(point[1], point[3]) for point in points} == {("task=[aime24,lcb]", "data.lcb=x,y")}

@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from benchmarks.stand_in import TEMPLATE, write_model, write_problems, write_weights
+from evalrun.errors import BadInput
+from evalrun.hub.fingerprint import fingerprint
+from evalrun.samples import SampleId
+from evalrun.store.folder import RunFolder
+
+
+def test_results_json_has_the_contracts_keys(bench):
+    results = bench.run()
+    document = json.loads((bench.run_dir / "results.json").read_text())
+    assert document == results.to_json()
+    assert (document["format"], document["complete"]) == (1, True)
+    task = document["tasks"]["lcb"]
+    assert (task["pass@1"], task["problems"], task["samples"], task["interval"][0]) == (0, 4, 2, 0)
+    lengths = [min(40 + sample.seed(0) % 100, 128) for sample in bench.texts()]
+    assert task["truncated"] == lengths.count(128) / 8
+    counters = ("kv_tokens", "preemptions", "pauses", "generated_tokens", "recomputed_tokens", "resumed_tokens")
+    assert [document["engine"][name] for name in counters] == [2048, 0, 0, sum(lengths), 0, 0]
+
+
+def test_a_finished_run_repeated_starts_no_engine(bench):
+    first = bench.run()
+    assert bench.run("schedule=strict") == first
+    assert bench.starts == 0
+
+
+def test_raising_samples_or_limit_generates_only_the_new_and_lowering_deletes_nothing(bench):
+    bench.run("limit=2", "samples=1")
+    first = bench.texts()
+    bench.run("limit=3", "samples=2")
+    everything = {SampleId("lcb", f"p{problem}", number) for problem in range(3) for number in range(2)}
+    assert sorted(sample for sample, _ in bench.submitted) == sorted(everything - first.keys())
+    lowered = bench.run("limit=1", "samples=1")
+    assert (lowered.tasks["lcb"].problems, lowered.tasks["lcb"].samples, lowered.complete, bench.starts) == (
+        1,
+        1,
+        True,
+        0,
+    )
+    assert bench.texts().keys() == everything and bench.texts().items() >= first.items()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sampling.temperature=0.7",
+        "sampling.seed=1",
+        "prompts=lighteval",
+        "vllm.dtype=bfloat16",
+        "vllm.max_model_len=150",
+    ],
+)
+def test_a_change_to_the_answers_is_another_run_or_is_refused_by_name(bench, change):
+    first = bench.run().run_dir
+    with pytest.raises(BadInput, match=f"{change.replace('=', ' is ')}, and was"):
+        bench.run(change, f"run_dir={first}")
+    assert bench.run(change).run_dir != first
+
+
+def test_changed_weights_or_rows_are_refused_by_name(bench):
+    run_dir = bench.run().run_dir
+    write_problems(bench.folder / "problems.jsonl", 5)
+    with pytest.raises(BadInput, match=r"data.lcb is .*the rows have changed"):
+        bench.run(f"run_dir={run_dir}")
+    write_problems(bench.folder / "problems.jsonl", 4)
+    write_weights(bench.folder / "model", 1)
+    with pytest.raises(BadInput, match=r"model.revision is .*the weights"):
+        bench.run(f"run_dir={run_dir}")
+
+
+def test_a_fingerprint_survives_a_copy_and_sees_one_small_tensor_change(tmp_path):
+    tensors = {name: np.zeros(size, np.float32) for name, size in {"a": 3_000_001, "b": 8, "c": 3_000_000}.items()}
+    (tmp_path / "one").mkdir()
+    save_file(tensors, tmp_path / "one/model.safetensors")
+    shutil.copytree(tmp_path / "one", tmp_path / "two", copy_function=shutil.copyfile)
+    assert fingerprint(tmp_path / "one") == fingerprint(tmp_path / "two")
+    save_file(tensors | {"b": np.ones(8, np.float32)}, tmp_path / "two/model.safetensors")
+    assert fingerprint(tmp_path / "one") != fingerprint(tmp_path / "two")
+
+
+def test_a_template_that_writes_the_time_does_not_change_a_resumed_runs_prompts(bench):
+    bench.settings()
+    write_model(bench.folder / "model", "{{ strftime_now('%H:%M:%S.%f') }} " + TEMPLATE)
+    bench.run("samples=1")
+    prompts = RunFolder.open(bench.run_dir).problems()
+    assert bench.run().complete
+    assert RunFolder.open(bench.run_dir).problems() == prompts
+
+
+def test_a_changed_task_file_is_refused(bench):
+    from evalrun.resources import TASKS_DIR
+
+    bench.run()
+    edited = bench.folder / "edited.py"
+    edited.write_text((TASKS_DIR / "lcb.py").read_text().replace("prepare_prompt(line)", "prepare_prompt(line) + '!'"))
+    with pytest.raises(BadInput, match="its task file has changed"):
+        bench.run(f"task.file={edited}")
+
+
+def test_a_prompt_with_no_room_for_an_answer_is_refused_before_anything_is_written(bench):
+    with pytest.raises(BadInput, match="max_model_len"):
+        bench.run("vllm.max_model_len=20")
+    assert bench.starts == 0 and not (bench.folder / "outputs").exists()

@@ -1,0 +1,82 @@
+import json
+import os
+import signal
+
+import pytest
+
+from benchmarks.crashes import crash_test
+from evalrun.engines.protocol import EngineFailed
+from evalrun.errors import EvalrunError, Interrupted
+from evalrun.reporting.results import require_complete
+from evalrun.runner.supervisor import MAX_DEATHS
+from evalrun.samples import SampleId
+
+
+@pytest.fixture
+def expected(bench):
+    return bench.texts(bench.run(f"run_dir={bench.folder / 'undisturbed'}").run_dir)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
+def test_a_signal_loses_no_token(bench, expected, number):
+    def send(tokens):
+        if max(tokens.values()) >= 80:
+            os.kill(os.getpid(), number)
+
+    handler = signal.getsignal(number)
+    with pytest.raises(Interrupted) as caught:
+        bench.run(before_poll=send)
+    assert caught.value.exit_code == 128 + number
+    assert signal.getsignal(number) == handler
+    partial = json.loads((bench.run_dir / "results.json").read_text())
+    assert not partial["complete"] and 0 < len(bench.texts()) < 8
+
+    engine = bench.run().engine
+    assert bench.texts() == expected
+    assert engine.resumed_tokens == sum(tokens for _, tokens in bench.submitted) > 0
+    assert engine.generated_tokens == sum(min(40 + sample.seed(0) % 100, 128) for sample in expected)
+    assert not list(bench.run_dir.glob("workers/*/checkpoints.jsonl"))
+
+
+def test_an_engine_that_dies_is_restarted_and_samples_go_on_from_their_tokens(bench, expected):
+    def die_once(tokens):
+        if bench.starts == 1 and max(tokens.values()) >= 20:
+            raise EngineFailed("The engine died.")
+
+    results = bench.run(before_poll=die_once)
+    assert (results.complete, results.engine.restarts, bench.starts) == (True, 1, 2)
+    assert bench.texts() == expected
+    assert max(tokens for _, tokens in bench.submitted) >= 20
+
+
+def test_a_sample_that_kills_the_engine_is_set_aside_and_no_other(bench, expected):
+    deadly = SampleId("lcb", "p2", 1)
+
+    def die(tokens):
+        if tokens.get(deadly, 0) >= 12:
+            raise EngineFailed("The engine died.")
+
+    results = bench.run(before_poll=die)
+    assert (results.complete, list(results.set_aside), results.tasks["lcb"].samples) == (False, [deadly], 1)
+    assert bench.texts() == {sample: text for sample, text in expected.items() if sample != deadly}
+    with pytest.raises(EvalrunError, match="set aside"):
+        require_complete(results)
+    mended = bench.run()
+    assert (mended.complete, mended.set_aside, bench.texts()) == (True, {}, expected)
+
+
+def test_restarts_are_bounded(bench, monkeypatch):
+    def die(tokens):
+        raise EngineFailed("The engine died.")
+
+    monkeypatch.setattr("evalrun.runner.supervisor._RESTART_SECONDS", 0)
+    with pytest.raises(EvalrunError, match=f"died {MAX_DEATHS} times"):
+        bench.run(before_poll=die)
+    assert bench.starts == MAX_DEATHS
+
+
+def test_kills_at_random_moments_lose_double_and_change_nothing(tmp_path):
+    outcome = crash_test(tmp_path, kills=8, seed=0)
+    assert (outcome.lost, outcome.doubled, outcome.changed, outcome.damaged) == (0, 0, 0, 0)
+    assert outcome.complete and outcome.samples == 24 * 16
+    assert outcome.kills_after_progress and outcome.resumed_tokens
