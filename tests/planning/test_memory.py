@@ -65,6 +65,7 @@ def test_bytes_a_token(pins, token_bytes):
     [
         ({"quant_method": "fp8"}, 8.49),
         ({"quant_method": "awq", "bits": 4, "group_size": 128}, 5.37),
+        ({"quant_method": "awq", "bits": 4.0, "group_size": "128"}, 5.37),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 8.49),
         ({"quant_method": "novel"}, 14.99),
     ],
@@ -101,6 +102,12 @@ def test_unknown_architecture_is_cautious_and_says_so(plan_with):
     known, unknown = plan_with(LLAMA_8B), plan_with(LLAMA_8B | {"model_type": "novel", "sliding_window": 512})
     assert 0.9 * known.kv_tokens < unknown.kv_tokens < known.kv_tokens
     assert "'novel' is unknown" in " ".join(unknown.warnings)
+
+
+def test_an_architecture_without_attention_is_still_planned(plan_with):
+    plan = plan_with({"model_type": "novel", "n_layer": 24, "d_model": 2048})
+    assert plan.kv_tokens > plan.max_model_len
+    assert "'novel' is unknown" in " ".join(plan.warnings)
 
 
 def test_cold_compile_costs_an_embedding_table():

@@ -17,7 +17,7 @@ _LARGEST_HEADER_BYTES = 100_000_000
 _HUB_SECONDS = 5
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _ENCODER = re.compile(r"vision|visual|audio|multi_modal_projector|mm_projector")
-_TABLE = re.compile(r"embed_tokens\.|embed_in\.|embed_out\.|lm_head|wte\.|embeddings\.weight|^output\.weight")
+_TABLE = re.compile(r"embed_tokens|embed_in\.|embed_out\.|lm_head|wte\.|embeddings\.weight|^output\.weight")
 _DRAFT = re.compile(r"(^|\.)mtp[._]")
 _LAYER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
 _BROKEN = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
@@ -115,6 +115,7 @@ def _from_index(file: Path, model: ModelFacts) -> Checkpoint | None:
     value_bytes = 4 if shape.dtype == "float32" else 2
     has_head = not shape.tied_embeddings or any("lm_head" in name for name in names)
     other_values = (1 + has_head) * shape.vocabulary * shape.hidden + shape.encoder_parameters
+    other_values += shape.layer_embedding_parameters
     layer_bytes = int(index["metadata"]["total_size"]) - other_values * value_bytes
     text_names = (name for name in names if not _ENCODER.search(name))
     drafts = {layer[1] for name in text_names if _is_draft(name, shape) and (layer := _LAYER.search(name))}

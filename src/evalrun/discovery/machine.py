@@ -44,7 +44,8 @@ def require_present(hardware: HardwareSettings) -> None:
 
 def _devices(hardware: HardwareSettings) -> Machine:
     if hardware.name == "cpu":
-        return _cpu(hardware, "this machine's RAM")
+        notes = ("hardware.gpus has no effect with hardware=cpu.",) if hardware.gpus else ()
+        return replace(_cpu(hardware, "this machine's RAM"), notes=notes)
     survey = _survey()
     if hardware.card is not None:
         if len(matching := _of_kind(survey.gpus, hardware.card)) >= (hardware.gpus or 1):

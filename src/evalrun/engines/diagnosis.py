@@ -70,7 +70,7 @@ def examine(log: str) -> Findings:
 
 def _lines(log: str) -> list[Line]:
     """A progress bar redraws itself after a carriage return, within one line of the file."""
-    numbered = enumerate(_COLOUR.sub("", log).split("\n"), start=1)
+    numbered = enumerate(_COLOUR.sub("", log).split("\n" if "\n" in log else "\r"), start=1)
     return [
         Line(number, part.strip()[:_LONGEST_LINE]) for number, text in numbered for part in text.split("\r") if part
     ]

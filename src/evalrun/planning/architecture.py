@@ -10,7 +10,7 @@ _UNGATED = frozenset({"gpt2", "gpt_neox", "nemotron", "nemotron_h", "opt", "phi"
 _KNOWN = _UNGATED | {
     *("llama", "llama4_text", "mistral", "ministral", "ministral3", "mixtral", "smollm3", "phi3", "gpt_oss"),
     *("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen2_5_vl_text", "qwen3", "qwen3_moe", "qwen3_next"),
-    *("qwen3_vl_text", "qwen3_vl_moe_text", "qwen3_5_text", "qwen3_5_moe_text"),
+    *("qwen2_vl_text", "qwen3_vl_text", "qwen3_vl_moe_text", "qwen3_5_text", "qwen3_5_moe_text"),
     *("deepseek_v2", "deepseek_v3", "kimi_k2", "glm4", "glm4_moe", "minimax_m2", "seed_oss", "internlm2"),
     *("gemma", "gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe", "granitemoehybrid"),
     *("olmo2", "olmo3", "olmoe", "exaone", "exaone4", "cohere", "cohere2"),
@@ -25,10 +25,12 @@ def read_shape(config: Mapping[str, Any], source: str) -> Shape:
     encoders = [config.get(key) for key in ("vision_config", "audio_config")]
     return Shape(
         family=text.model_type,
-        known=text.model_type in _KNOWN,
+        # Gemma's small models share caches and widen MLPs in ways that we do not follow.
+        known=text.model_type in _KNOWN and text.is_complete and not text.hidden_size_per_layer_input,
         hidden=text.hidden,
         heads=text.heads,
         vocabulary=text.vocabulary,
+        layer_embedding_parameters=text.vocabulary * text.layers * text.hidden_size_per_layer_input,
         tied_embeddings=text.tie_word_embeddings,
         mlp_matrices=2 if text.model_type in _UNGATED else 3,
         layers=tuple(_layer(text, index) for index in range(text.layers)),

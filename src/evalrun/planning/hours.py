@@ -21,7 +21,7 @@ _TAIL_SHARE = 0.6
 
 # Factors on (lengths, step time) for the low and the high estimate. Models differ threefold in how long they think.
 _GUESSED_LENGTHS = (0.5, 1.7)
-_LEARNED_LENGTHS = (0.9, 1.1)
+_LEARNED_LENGTHS = (0.85, 1.2)
 _STEP_TIME = (0.8, 1.35)
 
 _START_SECONDS = 40

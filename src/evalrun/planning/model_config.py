@@ -44,6 +44,8 @@ _FAMILY_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
     "qwen3_5_text": {"attn_output_gate": True, "full_attention_interval": 4},
     "qwen3_5_moe_text": {"attn_output_gate": True, "full_attention_interval": 4},
 }
+_NESTED_LLAMA = {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32}
+_LARGEST_USUAL_VOCABULARY = 262_144
 _NESTED = ("text_config", "llm_config", "language_config")
 
 
@@ -58,8 +60,8 @@ class TextConfig(BaseModel):
     dtype: str | None = _named("dtype", "torch_dtype", default=None)
     layers: int = _named("num_hidden_layers", "n_layer", "n_layers", "num_layers", ge=1, le=4096)
     hidden: Size = _named("hidden_size", "n_embd", "d_model", "dim")
-    heads: Size = _named("num_attention_heads", "n_head", "n_heads", "num_heads")
-    vocabulary: Size = _named("vocab_size", "padded_vocab_size")
+    stated_heads: Size | None = _named("num_attention_heads", "n_head", "n_heads", "num_heads", default=None)
+    vocabulary: Size = _named("vocab_size", "padded_vocab_size", default=_LARGEST_USUAL_VOCABULARY)
     kv_heads: Size | None = _named(
         "num_key_value_heads", "n_kv_heads", "num_kv_heads", "multi_query_group_num", default=None
     )
@@ -67,6 +69,7 @@ class TextConfig(BaseModel):
     mlp_width: Count | None = _named("intermediate_size", "ffn_dim", "n_inner", "ffn_hidden_size", default=None)
     tie_word_embeddings: bool = False
     attn_output_gate: bool = False
+    hidden_size_per_layer_input: Count = 0
 
     positions: Size | None = _named(
         "max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length", default=None
@@ -113,12 +116,25 @@ class TextConfig(BaseModel):
     conv_taps: Size = _named("linear_conv_kernel_dim", "conv_kernel", "mamba_d_conv", default=4)
     mamba_ssm_dtype: str | None = None
 
+    @property
+    def heads(self) -> int:
+        return self.stated_heads or max(1, self.hidden // 128)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether no main dimension had to be guessed."""
+        return self.stated_heads is not None and "vocabulary" in self.model_fields_set
+
 
 def read_text_config(config: Mapping[str, Any], source: str) -> TextConfig:
     """The language model's part of a config. `source` names it in errors."""
     outer = _without_nulls(config)
     inner = next((_without_nulls(outer[key]) for key in _NESTED if isinstance(outer.get(key), Mapping)), {})
     defaults = _FAMILY_DEFAULTS.get(str((outer | inner).get("model_type")), {})
+    if inner.get("model_type") == "llama":
+        defaults = _NESTED_LLAMA
+    if isinstance(kinds := outer.get("layers_block_type"), list):
+        defaults = {**defaults, "num_hidden_layers": len(kinds)}
     try:
         return TextConfig.model_validate({**defaults, **outer, **inner})
     except ValidationError as error:

@@ -97,7 +97,7 @@ class Plan:
         """What each part of the estimate rests on."""
         replica, checkpoint = self.fleet.replica, self.fleet.replica.model.checkpoint
         return {
-            "model": replica.model.source,
+            "model": replica.model.source.rpartition("/")[2],
             "weights": checkpoint.source if checkpoint else "counted from the model's shape",
             "hardware": "this machine's RAM" if replica.machine.is_cpu else replica.machine.source,
             "vllm": f"{replica.release.version}, {'cold' if replica.cold_compile else 'warm'} compile cache",

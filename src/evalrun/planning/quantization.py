@@ -82,4 +82,6 @@ def _compressed_tensors(settings: Mapping[str, Any]) -> Quantization:
 
 
 def _whole(value: object, default: int) -> int:
-    return value if isinstance(value, int) and value > 0 else default
+    """Also from 4.0 or "4", as a config that has been through other tools may have it."""
+    digits = re.fullmatch(r"([1-9]\d{0,8})(\.0*)?", str(value))
+    return int(digits[1]) if digits else default

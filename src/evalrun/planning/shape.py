@@ -84,6 +84,8 @@ class Shape:
     hidden: int
     heads: int
     vocabulary: int
+    layer_embedding_parameters: int
+    """Of further tables that give each layer an input of its own."""
     tied_embeddings: bool
     mlp_matrices: int
     """Three with a gate, two without."""
@@ -98,6 +100,7 @@ class Shape:
     def parameters(self) -> float:
         """Of the language model."""
         total = float(self.vocabulary * self.hidden * (1 if self.tied_embeddings else 2))
+        total += self.layer_embedding_parameters
         for layer in self.layers:
             width = layer.mlp_width + (layer.experts.count * layer.experts.width if layer.experts else 0)
             total += self.mlp_matrices * self.hidden * width

@@ -28,6 +28,7 @@ def stage_bytes(replica: Replica, stage: Stage) -> float:
     tables = max(stage.is_first, stage.is_last) if shape.tied_embeddings else stage.is_first + stage.is_last
     offloaded_bytes = min((replica.pins.cpu_offload_gb or 0) * (1 << 30), layers.dense_bytes + layers.expert_bytes)
     others = tables * embedding_bytes(replica) + _encoder_bytes(replica) + _rotary_bytes(replica, stage)
+    others += shape.layer_embedding_parameters * replica.value_bytes / replica.tensor_parallel
     return layers.dense_bytes + layers.expert_bytes + others - offloaded_bytes
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist, fmean, variance
 
 from evalrun.config.settings import Settings
@@ -28,16 +27,13 @@ class Work:
     prompt_source: str
     max_new_tokens: int
     prior: LengthPrior
+    answer_quantiles: tuple[float, ...]
+    """Evenly spaced, before any limit."""
     length_source: str | None
     """The run that the lengths come from, or None for the task's profile."""
     score_variance: float
     variance_source: str | None
     reference_samples: int
-
-    @cached_property
-    def answer_quantiles(self) -> tuple[float, ...]:
-        """Evenly spaced, before any limit."""
-        return tuple(_quantile(self.prior, (rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES))
 
     def rerun_points(self, samples: int) -> float:
         """The standard error of the score from one run to the next."""
@@ -67,10 +63,23 @@ def describe_work(settings: Settings, task: str, load: TaskLoad | None, history:
         prompt_source=load.source if load and prompts else profile_source,
         max_new_tokens=limit_tokens,
         prior=learned_prior or prior,
+        answer_quantiles=_answer_quantiles(learned_prior or prior, history if learned_prior else None),
         length_source=run_dir if learned_prior else None,
         score_variance=learned_variance or profile.score_variance,
         variance_source=run_dir if learned_variance else None,
         reference_samples=settings.tasks[task].reference_samples,
+    )
+
+
+def _answer_quantiles(prior: LengthPrior, history: TaskHistory | None) -> tuple[float, ...]:
+    """Real lengths have a heavier tail than a log-normal, so the prior only stands in for answers that were cut."""
+    shares = [(rank + 0.5) / _QUANTILES for rank in range(_QUANTILES)]
+    if history is None:
+        return tuple(_quantile(prior, share) for share in shares)
+    lengths = sorted(length for row in history.answer_tokens for length in row)
+    seen = ((share, lengths[int(share * len(lengths))]) for share in shares)
+    return tuple(
+        length if length < history.max_new_tokens else max(length, _quantile(prior, share)) for share, length in seen
     )
 
 
