@@ -29,6 +29,14 @@ STALE_SECONDS = 120.0
 """Beyond this age, such a claim is dead without watching, even if the hosts' clocks differ a little."""
 
 
+class AlreadyRunning(BadInput):
+    """Someone else is at work on the run."""
+
+
+def shard_scope(shard: int, shards: int) -> str:
+    return f"shard {shard}/{shards}"
+
+
 class Claim:
     """A context in which no other live process holds a `scope` that `conflicts` with ours."""
 
@@ -71,7 +79,7 @@ class Claim:
             if file != self._file and self._conflicts(pulse.scope)
         }
         if owner := _first_alive(self._folder, rivals):
-            raise BadInput(
+            raise AlreadyRunning(
                 f"The run in {self._folder.path} is already running, as process {_pid(owner)} on {owner.host}. "
                 "Wait for it, stop it, or choose another run_dir."
             )

@@ -1,0 +1,125 @@
+"""Slurm's commands. None needs the accounting database."""
+
+import contextlib
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrun.config.slurm import minutes_of
+from evalrun.errors import BadInput
+
+_ENDED = {
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "PREEMPTED"),
+    *("NODE_FAIL", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY", "REVOKED"),
+}
+# These variables would win over a script's own lines.
+_OVERRIDING_VARIABLES = {
+    "job-name": ("SBATCH_JOB_NAME", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS"),
+    "output": ("SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE"),
+    "requeue": ("SBATCH_NO_REQUEUE",),
+    "time": ("SBATCH_TIMELIMIT",),
+    "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    "gres": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK"),
+}
+
+
+class SlurmError(BadInput):
+    """A command is missing, did not answer, or refused."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One of an array, as Slurm sees it."""
+
+    array_job: str
+    index: int
+    state: str
+    reason: str
+    preempted: bool
+
+    @property
+    def id(self) -> str:
+        """The last task's own job id is that of the whole array, so only this form names one task."""
+        return f"{self.array_job}_{self.index}"
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _ENDED
+
+
+def sbatch(script: Path, *, after: Sequence[str] = (), uses_gpus: bool = False) -> str:
+    """The job's id. It starts once the jobs `after` have ended, however they did."""
+    options = re.findall(r"^#SBATCH --([a-z-]+)", script.read_text(encoding="utf-8"), re.MULTILINE)
+    hidden = {
+        variable
+        for option in (*options, *(() if uses_gpus else ("gres",)))
+        for variable in (f"SBATCH_{option.upper().replace('-', '_')}", *_OVERRIDING_VARIABLES.get(option, ()))
+    }
+    dependency = [f"--dependency=afterany:{':'.join(after)}"] if after else []
+    # No time limit: a submission that was given up could still go through.
+    output = _call(["sbatch", "--parsable", *dependency, str(script)], None, hidden)
+    # A site's wrapper may print more than the id.
+    if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.MULTILINE)):
+        raise SlurmError(f"sbatch named no job for {script}, but said: {output.strip()[:400]}. Check with `squeue`.")
+    return str(ids[-1])
+
+
+def array_tasks(job_name: str, wait_seconds: float) -> list[Task]:
+    """Slurm forgets a task some minutes after its end."""
+    fields = ",".join(f"{field}:|" for field in ("ArrayJobID", "ArrayTaskID", "State", "PreemptTime", "Reason"))
+    command = ["squeue", "--noheader", "--all", "--array", "--states=all", f"--name={job_name}", f"--Format={fields}"]
+    rows = [[cell.strip() for cell in line.split("|")] for line in _call(command, wait_seconds).splitlines()]
+    return [
+        Task(row[0], int(row[1]), row[2], "" if row[4] == "None" else row[4], preempted=row[3][:1].isdigit())
+        for row in rows
+        if len(row) >= 5 and row[1].isdecimal()
+    ]
+
+
+def requeue(task: Task) -> None:
+    _call(["scontrol", "requeue", task.id], 20)
+
+
+def cancel(job: str) -> None:
+    _call(["scancel", job], 60)
+
+
+def partition_minutes(partition: str | None) -> int | None:
+    """The time limit of these partitions or of the default one, if there is one and Slurm tells it."""
+    limits = []
+    with contextlib.suppress(SlurmError):
+        for line in _call(["sinfo", "--noheader", "--all", "--format=%P|%l"], 10).splitlines():
+            name, _, limit = line.strip().partition("|")
+            chosen = name.removesuffix("*") in partition.split(",") if partition else name.endswith("*")
+            if chosen and limit[:1].isdigit():
+                limits.append(minutes_of(limit))
+    return min(limits, default=None)
+
+
+def _call(command: Sequence[str], wait_seconds: float | None, hidden: Collection[str] = ()) -> str:
+    # People set the first three kinds to filter and shape what they see, and the last to format times.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in hidden and not name.startswith(("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_TIME_FORMAT"))
+    }
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=wait_seconds,
+        )
+    except OSError as error:
+        raise SlurmError(f"Cannot run {command[0]}: {error.strerror}. Use a login node of the cluster.") from error
+    except subprocess.TimeoutExpired as error:
+        raise SlurmError(f"{command[0]} gave no answer in {wait_seconds:g} s. Try again later.") from error
+    if done.returncode:
+        raise SlurmError((done.stderr or done.stdout).strip() or f"{command[0]} ended with status {done.returncode}.")
+    return done.stdout

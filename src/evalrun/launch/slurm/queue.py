@@ -1,0 +1,113 @@
+"""Where a run's shards stand: whether they live comes from Slurm, and how they ended from their own records."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from evalrun.launch.slurm.client import SlurmError, Task, array_tasks
+from evalrun.store.claim import AlreadyRunning, live_pulses, shard_scope
+from evalrun.store.folder import RunFolder
+from evalrun.store.submissions import Attempt, SubmissionFolder
+
+State = Literal["queued", "running", "done", "cancelled", "stopped", "failed", "unknown"]
+_STATUS_WAIT_SECONDS, _GUARD_WAIT_SECONDS = 5, 60
+
+
+@dataclass(frozen=True)
+class ShardState:
+    shard: int
+    """From 1, and equal to the array index."""
+    state: State
+    detail: str
+
+
+def shard_states(folder: RunFolder) -> Sequence[ShardState]:
+    """Of the newest submission. Empty if there is none."""
+    if (latest := SubmissionFolder.latest_in(folder.path)) is None:
+        return []
+    shards = latest.submission().shards
+    tasks: Mapping[int, Task] | None = None
+    with contextlib.suppress(SlurmError):
+        tasks = {task.index: task for task in _tasks(latest, _STATUS_WAIT_SECONDS)}
+    # After Slurm's answer, so that a task which has just ended is not taken for a lost one.
+    attempts = {shard: latest.attempt(shard) for shard in shards}
+    beating = {pulse.scope for pulse in live_pulses(folder)}
+
+    states = []
+    for shard, attempt in attempts.items():
+        if attempt and attempt.state == "done":
+            state: tuple[State, str] = "done", _restarts(attempt)
+        elif tasks is None:
+            state = _without_slurm(attempt, shard_scope(shard, len(shards)) in beating)
+        elif (task := tasks.get(shard)) and not task.ended:
+            state = _alive(task, attempt)
+        else:
+            state = _ended(task, attempt, f"see {latest.shard_log(shard)}" if latest.shard_log(shard).exists() else "")
+        states.append(ShardState(shard, *state))
+    return states
+
+
+def require_not_queued(folder: RunFolder) -> None:
+    """A task that waits in the queue holds no claim yet. Where Slurm cannot be asked, the claims have to do."""
+    if (latest := SubmissionFolder.latest_in(folder.path)) is None:
+        return
+    with contextlib.suppress(SlurmError):
+        if alive := [task for task in _tasks(latest, _GUARD_WAIT_SECONDS) if not task.ended]:
+            job = alive[0].array_job
+            raise AlreadyRunning(
+                f"The run in {folder.path} is already with Slurm: {len(alive)} of the tasks of job {job} are queued "
+                f"or running. Wait for them (`evalrun status`), or stop them with `scancel {job}`, which loses nothing."
+            )
+
+
+def _tasks(latest: SubmissionFolder, wait_seconds: float) -> list[Task]:
+    submission = latest.submission()
+    if all((attempt := latest.attempt(shard)) and attempt.state == "done" for shard in submission.shards):
+        return []
+    # Should the script have been handed in again by hand, the live task comes last, and so counts.
+    return sorted(array_tasks(submission.job_name, wait_seconds), key=lambda task: not task.ended)
+
+
+def _alive(task: Task, attempt: Attempt | None) -> tuple[State, str]:
+    if task.state == "RUNNING":
+        working = attempt and attempt.state == "running"
+        where = _join(f"on {attempt.host}", _restarts(attempt)) if attempt and working else "starting"
+        return "running", _join(f"job {task.id}", where)
+    if task.state == "COMPLETING":
+        return "running", f"job {task.id}, ending"
+    why = task.reason if task.state == "PENDING" else task.state.lower()
+    return "queued", _join(f"job {task.id}", why, "to go on from its checkpoint" if attempt else "")
+
+
+def _ended(task: Task | None, attempt: Attempt | None, log: str) -> tuple[State, str]:
+    if attempt and attempt.state == "failed":
+        return "failed", attempt.detail
+    if task and task.state == "CANCELLED":
+        return "cancelled", f"job {task.id}"
+    if attempt and attempt.state == "stopped":
+        return "stopped", attempt.detail
+    if task:
+        return "failed", _join(f"job {task.id} ended as {task.state}", log)
+    if attempt and attempt.state == "requeued":
+        return "stopped", _join("it left the queue before it went on", log)
+    if log:
+        return "failed", _join("it ended without a word", log)
+    return "stopped", "it left the queue before it began"
+
+
+def _without_slurm(attempt: Attempt | None, beating: bool) -> tuple[State, str]:
+    if attempt and beating:
+        return "running", _join(f"on {attempt.host}", _restarts(attempt))
+    if attempt and (attempt.state == "failed" or attempt.state == "stopped"):
+        return attempt.state, attempt.detail
+    last = f"last seen {attempt.state}" if attempt else "not begun"
+    return "unknown", f"{last}, and squeue gives no answer here"
+
+
+def _restarts(attempt: Attempt) -> str:
+    return f"{attempt.restarts} restart{'s' * (attempt.restarts > 1)}" if attempt.restarts else ""
+
+
+def _join(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
