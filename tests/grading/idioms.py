@@ -36,6 +36,7 @@ CORRECT = {
     "stdout buffer": f"import sys\n{SUM}sys.stdout.buffer.write(b'%d' % total)",
     "from sys import": f"from sys import stdout\n{SUM}stdout.write(str(total))",
     "unflushed file": f"{SUM}out = open(1, 'w')\nout.write(str(total))",
+    "bound write": f"{SUM}write = open(1, 'wb').write\ndef show(): write(b'%d' % total)\nshow()",
     "rewrapped stdout": f"import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer)\n{SUM}print(total)",
     "closed stdout": f"import sys\n{SUM}print(total)\nsys.stdout.close()",
     "fast io": f"{FAST_IO}{SUM}print(total)",

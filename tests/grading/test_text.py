@@ -53,6 +53,7 @@ def lighteval_pool():
         ("aime", "p", "For the final answer, a side is 5.\nSo: $\\boxed{25}$", True, False),
         ("aime", "p", "$\\boxed{25}$\nAnswer: correct", True, True),
         ("aime", "p", r"$\boxed{24}$ or $\boxed{25}$", False, False),
+        ("aime", "p", "<think>30</think><answer>25</answer>", True, False),
         ("math", "half", r"\(\boxed{0.5}\)", True, True),
         ("math", "root", r"ANSWER: 3\sqrt{13}", True, False),
         ("math", "root", r"**ANSWER:** $\sqrt{117}$", True, True),
@@ -100,6 +101,10 @@ def test_equal_answers_vote_together(pool, spellings):
 def test_a_wrong_verdict_shows_both_answers(pool):
     verdict = grade(pool, "gpqa", "p", "Answer: (C)")
     assert (verdict.outcome, verdict.extracted, verdict.detail) == ("wrong", "C", "answered C, expected A")
+
+
+def test_a_verdict_can_be_stored_whatever_the_answer_holds(pool):
+    assert grade(pool, "aime", "p", "\\boxed{\ud800}").extracted == "\\ud800"
 
 
 @pytest.mark.parametrize("task", ["exact", "pass_at_4", "avg_at_64", "g_pass", "majority"])

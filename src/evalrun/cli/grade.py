@@ -1,6 +1,8 @@
 """`evalrun grade`: grade a stored run again, or answers made elsewhere."""
 
 import argparse
+import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,9 +46,14 @@ def _grade_run(run_dir: Path, options: argparse.Namespace) -> None:
     if options.reasoning_open or options.cfg or options.config_dir:
         raise BadInput("A run has its own prompts and settings. Leave out --reasoning-open, --cfg and --config-dir.")
     from evalrun.cli.output import print_results, stderr
+    from evalrun.reporting.results import require_complete
     from evalrun.runner.regrade import regrade
 
-    print_results(regrade(run_dir, options.settings, stderr()), as_json=options.json)
+    # Task files and libraries may print, and stdout is for the results.
+    with contextlib.redirect_stdout(sys.stderr):
+        results = regrade(run_dir, options.settings, stderr())
+    print_results(results, as_json=options.json)
+    require_complete(results)
 
 
 def _grade_file(path: Path, options: argparse.Namespace) -> None:
@@ -55,7 +62,8 @@ def _grade_file(path: Path, options: argparse.Namespace) -> None:
     from evalrun.reporting.text import printable
     from evalrun.runner.grade_file import grade_file
 
-    graded = grade_file(settings, path, stderr(), reasoning_open=options.reasoning_open)
+    with contextlib.redirect_stdout(sys.stderr):
+        graded = grade_file(settings, path, stderr(), reasoning_open=options.reasoning_open)
     if options.json:
         print_json(graded.to_json())
     (stderr() if options.json else stdout()).print(printable(_summary(graded)), soft_wrap=True)

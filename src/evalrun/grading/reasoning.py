@@ -17,7 +17,7 @@ _PAIRS = (
 # gpt-oss may name a format between the channel and its message.
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final\b[^\n]{0,60}?<\|message\|>")
 # The markers that some models put around the answer itself.
-_WRAPPERS = re.compile(r"<\|(?:return|end|im_end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>|</?answer>")
+_WRAPPERS = re.compile(r"<\|(?:return|end|im_end|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
 
 
 def opens_reasoning(prompt_text: str) -> bool:
@@ -35,6 +35,11 @@ def final_text(text: str, *, reasoning_open: bool = False) -> str | None:
     if start is None and reasoning_open:
         return None
     answer = text[start:]
+    # Some models close their reasoning a second time, after the answer.
+    if not answer.strip() and (earlier := _answer_start(text.rstrip()[:-1])) is not None:
+        answer = text[earlier:].rstrip()
+        for _, closing in _PAIRS:
+            answer = answer.removesuffix(closing)
     reopened = [at for opening, _ in _PAIRS if (at := _opening_at(answer, opening)) is not None]
     if reopened:
         # What a model said between two spells of reasoning is its answer so far.

@@ -27,7 +27,8 @@ def main(fd: int, parent_pid: int) -> None:
     grader = _grader(setup)
     connection.send(None)
     while True:
-        connection.send(_judge(grader, connection.recv(), setup.grading))
+        outcome, detail, extracted = _judge(grader, connection.recv(), setup.grading)
+        connection.send(Finding(outcome, _storable(detail), extracted and _storable(extracted)))
 
 
 def _judge(grader: Grader, job: Job, grading: Grading) -> Finding:
@@ -40,6 +41,11 @@ def _judge(grader: Grader, job: Job, grading: Grading) -> Finding:
     if job.truncated and (finding.outcome == "no_answer" or finding.detail.startswith("test 1: SyntaxError")):
         return Finding("cut_off", "the token limit came before a whole answer")
     return finding
+
+
+def _storable(text: str) -> str:
+    """Half of a surrogate pair cannot be written as UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _grader(setup: Setup) -> Grader:

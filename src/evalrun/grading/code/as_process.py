@@ -27,6 +27,7 @@ _IMPLICIT = (
     "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
 )
 _RECURSION_LIMIT = 50_000
+_BUFFERS = {io.TextIOWrapper, io.BufferedWriter}
 _THREAD_STACK_BYTES = 16 << 20
 
 
@@ -153,14 +154,14 @@ def _finish(name: str, streams: list[io.TextIOWrapper]) -> None:
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
     _flush(sys.stdout, streams[1])
-    module = weakref.ref(sys.modules[name])
-    # A collection may close a file before the buffer above it, so buffers go first.
-    _flush(*(value for value in vars(sys.modules.pop(name)).values() if issubclass(type(value), io.IOBase)))
+    # Held back from the collection, which may close a file before the buffer above it.
+    buffers = [value for value in gc.get_objects() if type(value) in _BUFFERS]
+    module = weakref.ref(sys.modules.pop(name))
     sys.stdout = streams[1]
     gc.collect()
     if survivor := module():
         vars(survivor).clear()
-    _flush(*streams[1:])
+    _flush(*buffers)
 
 
 def _flush(*streams: Any) -> None:

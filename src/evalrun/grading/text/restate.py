@@ -29,6 +29,7 @@ _STATEMENT = r"(?i:answer|correct (?:option|choice))[ *_]*+(?:(?i:is|would be)\b
 
 def restate_math(text: str) -> str:
     """The last stated answer, alone in a box. A text that states none is left to lighteval."""
+    text = _label_tags(text)
     parts, end = _last_boxes(text)
     rest = text[end:]
     labelled = _labelled_answer(rest[-_ENDING_CHARACTERS:].rstrip("*_. \t\r\n"))
@@ -43,6 +44,7 @@ def restate_math(text: str) -> str:
 
 def restate_choice(text: str, letters: str) -> str | None:
     """None if the text names no option. lighteval would take the last letter of `DNA`."""
+    text = _label_tags(text)
     letter = rf"([{letters}])(?![^\W_]|['\u2019-]\w)"
     # `Answer: A photon is emitted` starts a sentence.
     stated = rf"{_STATEMENT}{_AROUND_LETTER}(?:(?i:option|choice){_AROUND_LETTER})?(?!A (?!is|because)[a-z]){letter}"
@@ -52,6 +54,10 @@ def restate_choice(text: str, letters: str) -> str | None:
     # Without the capitals inside words, the last resort of lighteval's patterns is a letter that stands alone.
     alone = re.sub(r"\w{2,}", lambda word: word[0].lower(), text)
     return alone if re.search(letter, alone) else None
+
+
+def _label_tags(text: str) -> str:
+    return text.replace("<answer>", "\nAnswer: ").replace("</answer>", "\n")
 
 
 def _last_boxes(text: str) -> tuple[list[str], int]:
