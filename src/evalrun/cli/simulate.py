@@ -16,6 +16,7 @@ _EXAMPLES = (
     "evalrun simulate model=r1-distill-1.5b hardware=h100 task=gpqa samples=16 trace=lengths.jsonl",
     "evalrun simulate model=r1-distill-7b hardware=a100-40gb trace=outputs/MODEL/RUN --json",
 )
+_NEUTRAL_TASK = "trace"
 
 
 def main(argv: Sequence[str]) -> None:
@@ -23,6 +24,9 @@ def main(argv: Sequence[str]) -> None:
     parser.add_settings()
     options = parser.read(argv)
     trace = take(options, "trace")
+    if not any(argument.lstrip("+").startswith("task=") for argument in options.settings):
+        # Settings need a task. This one has the default profile, and nothing else of it is read.
+        options.settings += [f"tasks.{_NEUTRAL_TASK}.name={_NEUTRAL_TASK}", f"tasks.{_NEUTRAL_TASK}.file=builtin"]
     settings = read_settings(options)
     if not trace:
         raise BadInput("No lengths to replay. Add trace=FILE or trace=RUN; `evalrun simulate --help` has the format.")
@@ -32,7 +36,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.runner.simulation import simulate
     from evalrun.runner.simulation_setup import load_trace, set_up
 
-    setup = set_up(settings, load_trace(Path(trace).expanduser()))
+    setup = set_up(settings, load_trace(Path(trace).expanduser()), _NEUTRAL_TASK)
     with stderr().status("Simulating") as status:
         simulation = simulate(setup, lambda policy: status.update(f"Simulating {policy}"))
     if options.json:

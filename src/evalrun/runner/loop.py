@@ -1,5 +1,6 @@
 """The loop that serves real and simulated engines alike: admit, step, collect."""
 
+import gc
 from array import array
 from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,10 @@ from evalrun.engines.protocol import Engine
 from evalrun.samples import FinishReason, Request, SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.scheduling.view import Job, Update
+
+_COLLECT_AFTER_OBJECTS = 50_000
+"""A step's outputs are thousands of objects that die with the next. At Python's default of 700, the garbage collector
+would take them for long-lived ones, and search the whole heap every few seconds."""
 
 
 @dataclass(slots=True)
@@ -34,6 +39,7 @@ class Step:
 
 def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Draft]) -> Iterator[Step]:
     """Grow the drafts until the scheduler has no work left."""
+    gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER_OBJECTS))
     while not scheduler.done:
         decision = scheduler.decide()
         if decision.pause:
@@ -44,9 +50,9 @@ def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Dra
         update = engine.poll()
         scheduler.observe(update)
         finished, generated_tokens = [], 0
-        for sample, tokens, finish_reason in update.outputs:
-            drafts[sample].tokens.extend(tokens)
+        for output in update.outputs:
+            drafts[output.sample].tokens.extend(tokens := output.tokens)
             generated_tokens += len(tokens)
-            if finish_reason:
-                finished.append((sample, finish_reason))
+            if output.finish_reason:
+                finished.append((output.sample, output.finish_reason))
         yield Step(update, finished, generated_tokens, len(decision.pause))

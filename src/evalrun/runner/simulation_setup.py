@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalrun.config.settings import Settings
-from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
 from evalrun.planning.load import LengthPrior, TaskLoad
 from evalrun.planning.plan import Plan
@@ -17,8 +16,6 @@ from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import unpack_tokens
 from evalrun.workload.traces import TracedProblem, read_trace
-
-_UNNAMED_TASK = "trace"
 
 
 @dataclass(frozen=True)
@@ -61,9 +58,11 @@ def load_trace(path: Path) -> list[TracedProblem]:
     return trace
 
 
-def set_up(settings: Settings, trace: Sequence[TracedProblem]) -> Setup:
-    by_task = {task: problems[: settings.limit] for task, problems in _by_task(list(settings.tasks), trace).items()}
-    tasks = {task: settings.tasks.get(task) or _neutral_task() for task in by_task}
+def set_up(settings: Settings, trace: Sequence[TracedProblem], neutral_task: str = "") -> Setup:
+    """`neutral_task` is one that the user did not choose. Its profile serves whatever the trace holds."""
+    chosen = [task for task in settings.tasks if task != neutral_task]
+    by_task = {task: problems[: settings.limit] for task, problems in _by_task(chosen, neutral_task, trace).items()}
+    tasks = {task: settings.tasks[task if chosen else neutral_task] for task in by_task}
     settings = settings.model_copy(update={"tasks": tasks, "schedule": "adaptive"})
     prompts = {
         task: [problem.prompt_tokens or tasks[task].profile.mean_prompt_tokens for problem in problems]
@@ -95,12 +94,14 @@ def set_up(settings: Settings, trace: Sequence[TracedProblem]) -> Setup:
     )
 
 
-def _by_task(chosen: Sequence[str], trace: Sequence[TracedProblem]) -> dict[str, list[TracedProblem]]:
+def _by_task(
+    chosen: Sequence[str], neutral_task: str, trace: Sequence[TracedProblem]
+) -> dict[str, list[TracedProblem]]:
     named = {problem.task for problem in trace if problem.task}
     if any(problem.task is None for problem in trace):
         if named or len(chosen) > 1:
             raise BadInput("Some rows of the trace do not say their task. Give each a `task`, or choose a single task.")
-        trace = [replace(problem, task=chosen[0] if chosen else _UNNAMED_TASK) for problem in trace]
+        trace = [replace(problem, task=chosen[0] if chosen else neutral_task) for problem in trace]
     elif missing := [task for task in chosen if task not in named]:
         raise BadInput(f"The trace has no lengths for {missing[0]}, only for {', '.join(sorted(named))}. Change task=.")
     by_task: dict[str, list[TracedProblem]] = {}
@@ -108,11 +109,6 @@ def _by_task(chosen: Sequence[str], trace: Sequence[TracedProblem]) -> dict[str,
         if problem.task and (not chosen or problem.task in chosen):
             by_task.setdefault(problem.task, []).append(problem)
     return by_task
-
-
-def _neutral_task() -> TaskSettings:
-    """Only its profile is ever read."""
-    return TaskSettings(name=_UNNAMED_TASK, file=Path("builtin"))
 
 
 def _warnings(plan: Plan, by_task: Mapping[str, Sequence[TracedProblem]]) -> list[str]:

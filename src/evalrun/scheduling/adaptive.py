@@ -1,5 +1,7 @@
 """Admit on forecast lengths, and pause before the cache overflows when the forecast was wrong."""
 
+import math
+
 import numpy as np
 from scipy.special import ndtr
 
@@ -14,10 +16,17 @@ from evalrun.scheduling.view import Update
 
 _MOMENTS = np.linspace(0, 1, 16) ** 2.5
 """When occupancy is forecast, as shares of the token limit from now."""
+
+# Tuned with benchmarks/scheduling.py. The time hardly changes around the best risk, but the recomputation does, so
+# these lean to less of it.
 _RECOMPUTE_WEIGHT = 10.0
-_RISK = (0.02, 0.22)
+_RISK_RANGE = (0.02, 0.25)
+_RECOMPUTE_ALLOWANCE = 0.17
+"""Of the generated tokens. vLLM alone recomputes 70 to 85% when its cache is the limit, and we aim below a quarter."""
 _RESUME_CAUTION = 0.6
+"""A paused sample has more to lose than a new one."""
 _HORIZON = 0.7
+"""A distant overflow counts less, as it is less sure. This is the scale, in mean sizes of a running sample."""
 
 
 class Adaptive:
@@ -26,9 +35,13 @@ class Adaptive:
         self._room = Room(ledger)
         self._limit_tokens = int(forecast.grid.edges[-1])
         self._ahead_tokens = self._limit_tokens * _MOMENTS
+        # A resumed run must compute its checkpoints again, whatever the schedule.
+        resumed = ledger.generated_tokens > 0
+        self._recomputed_tokens = -int((ledger.prompt_tokens + ledger.generated_tokens)[resumed].sum())
 
     def observe(self, update: Update) -> None:
         self._room.observe(update)
+        self._recomputed_tokens += update.recomputed_tokens
 
     def to_pause(self) -> list[int]:
         return self._room.make()
@@ -50,7 +63,8 @@ class Adaptive:
             nearness = np.exp(-self._ahead_tokens * batch[:, None] / (_HORIZON * room.tokens))
             risk = (nearness * alive * ndtr((expected - room.tokens) / spread)).max(1)
             bearable = self._bearable_risk(batch) * np.where(ledger.generated_tokens[rows], _RESUME_CAUTION, 1)
-            return (risk <= bearable) & (ledger.held_tokens(rows, room.margin_tokens).cumsum() <= free_tokens)
+            fit: Flags = (risk <= bearable) & (ledger.held_tokens(rows, room.margin_tokens).cumsum() <= free_tokens)
+            return fit
 
         return count_fitting(backlog, ledger.capacity.max_num_seqs - len(ledger), fits)
 
@@ -71,4 +85,7 @@ class Adaptive:
         cost = self._cost
         gain_seconds = (cost.fixed_seconds + cost.weights_seconds) / batch
         loss_seconds = _RECOMPUTE_WEIGHT * cost.prefill_seconds(1, self._room.tokens / batch[0] / 4)
-        return np.clip(gain_seconds / (gain_seconds + loss_seconds + 1e-12), *_RISK)
+        even: Floats = np.minimum(gain_seconds / (gain_seconds + loss_seconds + 1e-12), _RISK_RANGE[1])
+        overdrawn_tokens = max(0, self._recomputed_tokens - _RECOMPUTE_ALLOWANCE * self._ledger.new_tokens)
+        risk: Floats = np.maximum(even * math.exp(-2 * overdrawn_tokens / self._room.tokens), _RISK_RANGE[0])
+        return risk

@@ -39,9 +39,10 @@ class Backlog:
         self._first_late_round = self._late_round()
 
     def shorten_tail(self, forecast: Forecast) -> None:
-        """Start the longest problems first, once one sample could outlast all the work that waits.
+        """Once one sample could outlast all the work that waits, start with those that threaten to run longest.
 
-        Any earlier, it would do harm: long samples that start together also fill and leave the cache together.
+        The order is Smith's rule: the threat over the cache time that the sample takes from the others. Plain longest
+        first does worse, since it starts a crowd of short samples at the very end, and one of them runs long.
         """
         ledger = self._ledger
         if not self._new or ledger.samples[self._new[0]].round < self._first_late_round:
@@ -50,7 +51,7 @@ class Backlog:
         tokens, token_steps = forecast.remaining(rows)
         steps = np.maximum(token_steps / ledger.capacity.kv_tokens, tokens / ledger.capacity.max_num_seqs)
         if steps.sum() < ledger.max_tokens[rows].max():
-            self._new = deque(rows[np.argsort(-token_steps, kind="stable")].tolist())
+            self._new = deque(rows[np.argsort(-forecast.straggling(rows) / steps, kind="stable")].tolist())
 
     def _late_round(self) -> int:
         rounds = 1 + max((self._ledger.samples[row].round for row in self._new), default=0)

@@ -12,6 +12,8 @@ from evalrun.scheduling.lengths import BINS, Floats, Grid, Ints, LengthModel
 
 _REFIT_STEPS = (32, 1024)
 """The shortest and longest time between two fits. It grows with the run, since the early news matters most."""
+_STRAGGLING_RATE = 8
+"""Per token limit. Rates from 6 to 10 did equally well in replays."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,7 @@ class Forecast:
     def remaining(self, rows: Ints) -> tuple[Floats, Floats]:
         """Each sample's expected remaining tokens and token-steps."""
         ledger = self._ledger
-        # Siblings that have not begun have the same future, which is worked out once.
-        kinds = np.where(ledger.generated_tokens[rows] > 0, -1 - rows, self._kind(rows))
-        _, first, inverse = np.unique(kinds, return_index=True, return_inverse=True)
-        rows = rows[first]
+        rows, inverse = self._distinct(rows)
         ages = ledger.generated_tokens[rows, None]
         curves = self._survival(rows)
         edges = np.clip(self.grid.edges, ages, ledger.max_tokens[rows, None])
@@ -88,12 +87,24 @@ class Forecast:
         held = ledger.prompt_tokens[rows, None] + (edges[:, 1:] + edges[:, :-1]) / 2
         return tokens.sum(1)[inverse], (tokens * held).sum(1)[inverse]
 
+    def straggling(self, rows: Ints) -> Floats:
+        """The mean of an exponential of each sample's remaining length: its pull on the latest of many ends."""
+        rows, inverse = self._distinct(rows)
+        shares = np.linspace(0, 1, 17)
+        alive = self.alive(rows, shares * self.grid.edges[-1])
+        pull: Floats = 1 + ((alive[:, 1:] + alive[:, :-1]) / 2 * np.diff(np.exp(_STRAGGLING_RATE * shares))).sum(1)
+        return pull[inverse]
+
     def outlook(self) -> Outlook:
         rows = np.flatnonzero(self._ledger.unfinished)
         return Outlook([self._ledger.samples[row] for row in rows.tolist()], *self.remaining(rows))
 
-    def _kind(self, rows: Ints) -> Ints:
-        return self._problem[rows] * len(self._models) + self._task[rows]
+    def _distinct(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Siblings that have not begun have the same future. One row for each future, and where each row's is."""
+        siblings = self._problem[rows] * len(self._models) + self._task[rows]
+        futures = np.where(self._ledger.generated_tokens[rows] > 0, -1 - rows, siblings)
+        _, first, inverse = np.unique(futures, return_index=True, return_inverse=True)
+        return rows[first], inverse
 
     def _survival(self, rows: Ints) -> Floats:
         stale = rows[~self._fresh[rows]]

@@ -1,12 +1,15 @@
 """Where each sample stands, as far as the engine has told us. A sample is known by its row in the list of jobs."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
-from evalrun.samples import FinishReason, SampleId
+from evalrun.samples import FinishReason
 from evalrun.scheduling.lengths import Ints
 from evalrun.scheduling.view import Capacity, Job, Output
+
+_SAMPLE, _TOKENS, _FINISH_REASON = map(itemgetter, range(len(Output._fields)))
 
 
 class Ledger:
@@ -17,66 +20,48 @@ class Ledger:
         self.prompt_tokens = np.array([job.prompt_tokens for job in jobs], np.int64)
         self.max_tokens = np.array([job.max_tokens for job in jobs], np.int64)
         self.unfinished = np.ones(len(jobs), bool)
-        self.steps = 0
-        self.starting: set[SampleId] = set()
-        """Submitted, but without output so far: queued in the engine, or in prefill."""
-        self._generated = np.array([job.generated_tokens for job in jobs], np.int64)
-        # Touched for each output of each step, where a dictionary is faster than an array.
-        self._running: dict[SampleId, int] = {}
-        self._batch: Ints | None = None
-        self._synced = True
+        self.steps = self.new_tokens = 0
+        self.generated_tokens = np.array([job.generated_tokens for job in jobs], np.int64)
+        self.batch: Ints = np.zeros(0, np.int64)
+        """The rows that the engine has."""
+        self._decoding = np.zeros(len(jobs), bool)
 
     def __len__(self) -> int:
-        return len(self._running)
-
-    @property
-    def batch(self) -> Ints:
-        """The rows that the engine has, in the order of their admission."""
-        if self._batch is None:
-            self._batch = np.fromiter(map(self.rows.__getitem__, self._running), np.int64, len(self))
-        return self._batch
-
-    @property
-    def generated_tokens(self) -> Ints:
-        if not self._synced:
-            self._generated[self.batch] = np.fromiter(self._running.values(), np.int64, len(self))
-            self._synced = True
-        return self._generated
+        return len(self.batch)
 
     def started(self) -> Ints:
-        """The part of the batch that is known to be decoding."""
-        if not self.starting:
-            return self.batch
-        return self.batch[[sample not in self.starting for sample in self._running]]
+        """The part of the batch that has given output since its admission."""
+        return self.batch.compress(self._decoding[self.batch])
+
+    def starting(self) -> Ints:
+        """The other part: queued in the engine, or in prefill."""
+        return self.batch.compress(~self._decoding[self.batch])
 
     def held_tokens(self, rows: Ints, growth_tokens: int = 0) -> Ints:
         """The cache that each sample takes after it has grown, in whole blocks."""
         answer = np.minimum(self.generated_tokens[rows] + growth_tokens, self.max_tokens[rows])
         block = self.capacity.block_tokens
-        return (self.prompt_tokens[rows] + answer + (block - 1)) // block * block
+        held: Ints = (self.prompt_tokens[rows] + answer + (block - 1)) // block * block
+        return held
 
-    def add(self, row: int) -> None:
-        self._running[self.samples[row]] = int(self._generated[row])
-        self.starting.add(self.samples[row])
-        self._batch = None
+    def add(self, rows: Sequence[int]) -> None:
+        self._decoding[rows] = False
+        self.batch = np.concatenate([self.batch, rows])
 
-    def remove(self, row: int) -> None:
-        self._generated[row] = self._running.pop(self.samples[row])
-        self.starting.discard(self.samples[row])
-        self._batch = None
+    def remove(self, rows: Sequence[int]) -> None:
+        self.batch = self.batch[~np.isin(self.batch, rows)]
 
     def advance(self, outputs: Sequence[Output], steps: int) -> list[tuple[int, FinishReason]]:
         """Count the new tokens, and return the rows that have ended."""
         self.steps += steps
-        self._synced = False
-        running, ended = self._running, []
-        for sample, tokens, finish_reason in outputs:
-            running[sample] += len(tokens)
-            if finish_reason:
-                ended.append((self.rows[sample], finish_reason))
-        if self.starting:
-            self.starting.difference_update([sample for sample, tokens, _ in outputs if tokens])
-        for row, _ in ended:
-            self.remove(row)
-            self.unfinished[row] = False
+        # This runs for every sample in every step, so the loops are left to C.
+        rows = np.fromiter(map(self.rows.__getitem__, map(_SAMPLE, outputs)), np.int64, len(outputs))
+        counts = np.fromiter(map(len, map(_TOKENS, outputs)), np.int64, len(outputs))
+        self.generated_tokens[rows] += counts
+        self.new_tokens += int(counts.sum())
+        self._decoding[rows[counts > 0]] = True
+        ended = [(self.rows[sample], reason) for sample, _, reason in filter(_FINISH_REASON, outputs) if reason]
+        if ended:
+            self.unfinished[[row for row, _ in ended]] = False
+            self.batch = self.batch[self.unfinished[self.batch]]
         return ended

@@ -3,6 +3,8 @@
 A problem belongs to one of a fixed set of classes: a median length, a spread around it, and a share of samples that
 loop until the token limit. Bayes' rule weighs the classes for each problem, starting from their shares in the task,
 which are learned from all its problems.
+
+Large products use einsum: BLAS would start threads, which go on spinning on the cores that the engine needs.
 """
 
 import math
@@ -27,6 +29,7 @@ _PRIOR_DOUBT = 0.8
 """Standard deviation of the log of the prior's error: five times too long is a surprise, but no shock."""
 _OUTLIER_SHARE = 0.0005
 _EM_ROUNDS = 16
+_BELL_COUNT = 20
 _MAX_PROBLEMS_FITTED = 1000
 
 
@@ -57,10 +60,11 @@ class LengthModel:
         log_limit = math.log(grid.edges[-1])
         medians = np.arange(min(3.0, log_limit - 3), log_limit + 1.5, _MEDIAN_STEP)
         self._survival = _class_survival(medians, prior.within_variance, grid)
-        self._log_alive = np.log(self._survival.T)
-        self._log_ending = np.log(-np.diff(self._survival).T)
-        self._evidence = np.zeros((problems, len(self._survival)), np.float32)
-        self._alive = (np.zeros(0, np.int64), np.zeros((0, len(self._survival)), np.float32))
+        classes = self._survival.shape[1]
+        self._log_alive = np.log(self._survival)
+        self._log_ending = np.log(-np.diff(self._survival, axis=0))
+        self._evidence = np.zeros((problems, classes), np.float32)
+        self._alive = (np.zeros(0, np.int64), np.zeros((0, classes), np.float32))
         self._informed = np.zeros(problems, bool)
 
         # Hypotheses about the task: the median of its problems' medians, and how widely they spread around it.
@@ -88,25 +92,28 @@ class LengthModel:
             return
         informed = informed[:: math.ceil(len(informed) / _MAX_PROBLEMS_FITTED)]
         likelihood = _normalised(self._log_likelihood(informed)).reshape(len(informed), -1, len(_SHAPE_COUNTS))
-        by_median = likelihood @ self._shape_shares.astype(np.float32)
-        self._median_shares = self._hypotheses @ _normalised(
-            self._log_belief + np.log(by_median @ self._hypotheses).sum(0)
-        )
-        by_shape = self._median_shares @ likelihood
-        for _ in range(_EM_ROUNDS):
-            counts = _SHAPE_COUNTS + self._shape_shares * ((1 / (by_shape @ self._shape_shares)) @ by_shape)
-            self._shape_shares = counts / counts.sum()
+        by_median = np.einsum("pms,s->pm", likelihood, self._shape_shares.astype(np.float32))
+        fit = np.log(np.einsum("pm,mh->ph", by_median, self._hypotheses)).sum(0)
+        bell = self._hypotheses @ _normalised(self._log_belief + fit)
+        # Real tasks are skewed or have two humps, so the bell curve is only where the fit starts.
+        self._median_shares = _fit_shares(by_median, _BELL_COUNT * bell)
+        self._shape_shares = _fit_shares(np.einsum("pms,m->ps", likelihood, self._median_shares), _SHAPE_COUNTS)
 
     def survival(self, problems: Ints, ages: Ints) -> Floats:
         """For each sample, the odds of outliving each edge of the grid, up to a factor. Valid from its age on."""
         log_shares = np.log(np.outer(self._median_shares, self._shape_shares).ravel() + 1e-12).astype(np.float32)
+        curves = np.tile(np.einsum("ec,c->e", self._survival, _normalised(log_shares)), (len(problems), 1))
+        known = self._informed[problems]
         # A sample's own age is already part of its problem's likelihood, and must not count twice.
-        return _normalised(self._log_likelihood(problems) + log_shares - self._log_reached(ages)) @ self._survival
+        weights = _normalised(self._log_likelihood(problems[known]) + log_shares - self._log_reached(ages[known]))
+        curves[known] = np.einsum("nc,ec->ne", weights, self._survival)
+        return curves
 
     def _log_reached(self, ages: Ints) -> Floats:
         bins, part = self._grid.locate(ages)
         lower = self._log_alive[bins]
-        return lower + (self._log_alive[bins + 1] - lower) * part[:, None].astype(np.float32)
+        log_reached: Floats = lower + (self._log_alive[bins + 1] - lower) * part[:, None].astype(np.float32)
+        return log_reached
 
     def _log_likelihood(self, problems: Ints) -> Floats:
         total = self._evidence[problems]
@@ -119,6 +126,7 @@ class LengthModel:
 
 
 def _class_survival(log_medians: Floats, within_variance: float, grid: Grid) -> Floats:
+    """The chance of outliving each edge (rows) in each class (columns)."""
     variances = max(within_variance, 0.08) * np.array(_VARIANCE_FACTORS)
     log_edges = np.log(np.maximum(grid.edges, 1e-9))
     plain = ndtr((log_medians[:, None, None] - log_edges) / np.sqrt(variances)[:, None])
@@ -127,7 +135,17 @@ def _class_survival(log_medians: Floats, within_variance: float, grid: Grid) -> 
     # No length is impossible in any class, so that one odd answer cannot overrule its siblings.
     anything = np.linspace(1, 0.1, BINS + 1)
     mixed: Floats = (1 - _OUTLIER_SHARE) * survival + _OUTLIER_SHARE * anything
-    return mixed.reshape(-1, BINS + 1).astype(np.float32)
+    return np.ascontiguousarray(mixed.reshape(-1, BINS + 1).T, np.float32)
+
+
+def _fit_shares(likelihood: Floats, prior_counts: Floats) -> Floats:
+    """The shares of a mixture's parts (columns), by expectation maximisation."""
+    shares: Floats = prior_counts / prior_counts.sum()
+    for _ in range(_EM_ROUNDS):
+        totals = np.einsum("pk,k->p", likelihood, shares)
+        counts = prior_counts + shares * np.einsum("pk,p->k", likelihood, 1 / totals)
+        shares = counts / counts.sum()
+    return shares
 
 
 def _normalised(log_weights: Floats) -> Floats:

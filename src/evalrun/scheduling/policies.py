@@ -69,8 +69,8 @@ class Strict:
         ledger, capacity = self._ledger, self._ledger.capacity
         # Samples that decode gain a token each step, so we know when each must have ended. For the others, and for
         # all under speculative decoding, we only know how fast they can grow: they count as never ending.
-        timed = ledger.started() if capacity.tokens_per_step == 1 else ledger.batch[:0]
-        untimed = ledger.batch[:0] if len(timed) == len(ledger) else np.setdiff1d(ledger.batch, timed)
+        in_step = capacity.tokens_per_step == 1
+        timed, untimed = (ledger.started(), ledger.starting()) if in_step else (ledger.batch[:0], ledger.batch)
         left = ledger.max_tokens[timed] - ledger.generated_tokens[timed]
         order = np.argsort(-left)
         # Occupancy peaks just before a sample ends, or in the end when only the untimed ones are left.
@@ -91,4 +91,5 @@ class Strict:
         ledger, block = self._ledger, self._ledger.capacity.block_tokens
         answer = np.minimum(ledger.generated_tokens[rows, None] + moments, ledger.max_tokens[rows, None])
         drafts = (ledger.capacity.tokens_per_step - 1) * AHEAD_STEPS
-        return (ledger.prompt_tokens[rows, None] + answer + (drafts + block - 1)) // block * block
+        held: Ints = (ledger.prompt_tokens[rows, None] + answer + (drafts + block - 1)) // block * block
+        return held

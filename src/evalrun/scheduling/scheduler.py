@@ -14,8 +14,10 @@ from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.policies import Off, Policy, Strict
 from evalrun.scheduling.view import Capacity, Decision, Job, Update
 
-_RECONSIDER_STEPS = (8, 64)
-"""How soon admission is tried again: when a sample has ended, and when only time has passed."""
+_RECONSIDER_STEPS = 64
+"""How soon admission is tried again when no sample has ended."""
+_SAMPLES_PER_WAITING_STEP = 40
+"""In a large batch some sample ends at every step, and one empty seat matters little: seats are filled in bunches."""
 
 
 class Scheduler:
@@ -32,7 +34,7 @@ class Scheduler:
     @property
     def running(self) -> int:
         """Samples that the engine has begun to answer."""
-        return len(self._ledger) - len(self._ledger.starting)
+        return len(self._ledger.started())
 
     @property
     def paused(self) -> int:
@@ -46,27 +48,27 @@ class Scheduler:
     def decide(self) -> Decision:
         ledger, backlog = self._ledger, self._backlog
         if pause := self._policy.to_pause():
-            for row in pause:
-                ledger.remove(row)
-                backlog.paused.appendleft(row)
+            ledger.remove(pause)
+            # The last to be paused goes on first, since most of it is still in vLLM's prefix cache.
+            backlog.paused.extendleft(pause)
             return Decision(pause=[ledger.samples[row] for row in pause])
         if not backlog or (ledger and ledger.steps < self._next_admission_step):
             return Decision()
         self._considered_step = ledger.steps
-        self._next_admission_step = ledger.steps + _RECONSIDER_STEPS[1]
+        self._next_admission_step = ledger.steps + _RECONSIDER_STEPS
         if self._reorder and self._forecast.refresh():
             backlog.shorten_tail(self._forecast)
         # An idle engine takes one sample whatever the policy fears: the plan has checked that one fits.
         count = min(max(self._policy.to_admit(backlog), 0 if ledger else 1), len(backlog))
         admit = [backlog.pop() for _ in range(count)]
-        for row in admit:
-            ledger.add(row)
+        if admit:
+            ledger.add(admit)
         return Decision(admit=[ledger.samples[row] for row in admit])
 
     def observe(self, update: Update) -> None:
         for row, finish_reason in self._ledger.advance(update.outputs, update.steps):
             self._forecast.record(row, cut_off=finish_reason == "length")
-            self._next_admission_step = self._considered_step + _RECONSIDER_STEPS[0]
+            self._next_admission_step = self._considered_step + min(len(self._ledger) // _SAMPLES_PER_WAITING_STEP, 24)
         self._policy.observe(update)
 
     def withdraw(self, samples: Iterable[SampleId]) -> None:
