@@ -1,29 +1,32 @@
 """What happens around each step: storing, counting, checkpoints, the display, and noticing that it is time to stop."""
 
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import MutableMapping
 
 from msgspec.structs import replace
 
 from evalrun.reporting.live import Display, Progress
+from evalrun.reporting.status import GENERATING
 from evalrun.runner.loop import Draft, Step
+from evalrun.runner.pacer import Pacer
 from evalrun.runner.prepare import Prepared
 from evalrun.runner.recorder import Recorder
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import Answer, FinishReason, SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.store.claim import Claim
-from evalrun.store.records import SetAside, Tally
+from evalrun.store.records import LeftOut, SetAside, Tally
 
 _TALLY_SECONDS = 5.0
+_SPEED_WINDOW_SECONDS = 20.0
 
 
 class Bookkeeper:
     def __init__(
         self,
         prepared: Prepared,
-        drafts: Mapping[SampleId, Draft],
+        drafts: MutableMapping[SampleId, Draft],
         recorder: Recorder,
         progress: Progress,
         claim: Claim,
@@ -35,6 +38,14 @@ class Bookkeeper:
         self._counts = Counter(resumed_tokens=sum(len(draft.tokens) for draft in drafts.values()))
         self._state = Tally()
         self._tallied = self._checkpointed = time.monotonic()
+        budget = prepared.settings.budget
+        deadline = budget and time.monotonic() + budget - display.elapsed_seconds
+        self._pacer = Pacer(prepared.plan.step_cost, drafts, deadline)
+        self._recent: deque[Tally] = deque()
+        self._signs_of_life: object = None
+        self._progressed = time.time()
+        planned = sum(prepared.plan.samples[task] for task, _ in prepared.problems)
+        progress.scored = progress.wanted.total() == planned
         self.lengths: dict[SampleId, int] = {}
         """Of the samples that were finished here."""
 
@@ -43,15 +54,22 @@ class Bookkeeper:
         for sample, finish_reason in step.finished:
             self._store(sample, finish_reason)
         now = time.monotonic()
+        self._pace(step, scheduler, now)
         if step.finished or self._display.due or now - self._tallied > _TALLY_SECONDS:
             used_tokens = scheduler.used_tokens if step.update.used_tokens is None else step.update.used_tokens
-            self._state = Tally(used_tokens=used_tokens, running=scheduler.running, paused=scheduler.paused)
+            self._state = Tally(
+                used_tokens=used_tokens,
+                running=scheduler.running,
+                paused=scheduler.paused,
+                kv_tokens=self._pacer.capacity.kv_tokens if self._pacer.capacity else 0,
+                seconds_left=self._pacer.seconds_left(now),
+            )
         # With the answers, so that after a kill the counters cover at least what is stored.
         if step.finished or now - self._tallied > _TALLY_SECONDS:
             self._tally()
         if now - self._checkpointed >= self._prepared.settings.checkpoint_every:
             self.checkpoint()
-        self.tick("Generating")
+        self.tick(GENERATING)
 
     def died(self, reason: str) -> None:
         # Slurm signals every process of a job, so the engine may have died of our own signal.
@@ -78,9 +96,19 @@ class Bookkeeper:
         self._recorder.check()
         self._stop.check()
         if self._display.due or phase != self._claim.phase:
-            self._claim.phase, self._claim.tally = phase, self._current_tally()
+            self._claim.phase, self._claim.tally = phase, self._live_tally(phase, detail)
             self._progress.update(self._recorder.verdicts, self._claim.tally)
             self._display.show(phase, detail, self._progress)
+
+    def _pace(self, step: Step, scheduler: Scheduler, now: float) -> None:
+        left_out = self._pacer.left_out
+        earlier = len(left_out)
+        self._pacer.stepped(step, scheduler, now)
+        if len(left_out) > earlier:
+            rounds = min(sample.round for sample in left_out)
+            self._display.note(f"The budget has room for {rounds} samples of each problem, so no later round starts.")
+        if left_out and scheduler.done:
+            self._recorder.note(LeftOut(time=time.time(), samples=list(left_out)))
 
     def _count(self, step: Step) -> None:
         counts, update = self._counts, step.update
@@ -102,6 +130,20 @@ class Bookkeeper:
 
     def _current_tally(self) -> Tally:
         return replace(self._state, time=time.time(), **self._counts)
+
+    def _live_tally(self, phase: str, detail: str) -> Tally:
+        """With what only those who watch need: the speed, and when anything last happened."""
+        tally, recent = self._current_tally(), self._recent
+        signs_of_life = (phase, detail, tally.generated_tokens, phase != GENERATING and len(self._recorder.verdicts))
+        if signs_of_life != self._signs_of_life:
+            self._signs_of_life, self._progressed = signs_of_life, tally.time
+        if phase != GENERATING:
+            recent.clear()
+        recent.append(tally)
+        while len(recent) > 2 and tally.time - recent[0].time > _SPEED_WINDOW_SECONDS:
+            recent.popleft()
+        speed = (tally.generated_tokens - recent[0].generated_tokens) / max(tally.time - recent[0].time, 1e-9)
+        return replace(tally, tokens_per_second=speed, progressed=self._progressed)
 
     def _tally(self) -> None:
         self._recorder.note(self._current_tally())

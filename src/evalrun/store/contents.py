@@ -1,15 +1,17 @@
 """What a run folder holds, put together from all its workers' files."""
 
+import contextlib
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
 from evalrun.samples import Grading, SampleId, Verdict
 from evalrun.store.answers import AnswerRef
 from evalrun.store.folder import RunFolder
-from evalrun.store.lines import Damage, read_records, unpack_tokens
+from evalrun.store.lines import Damage, body_of, read_records, unpack_tokens
 from evalrun.store.records import (
     Checkpoint,
     Confined,
@@ -17,6 +19,7 @@ from evalrun.store.records import (
     EngineStarted,
     Graded,
     JournalEntry,
+    LeftOut,
     SetAside,
     Stored,
     Tally,
@@ -37,6 +40,7 @@ class Contents:
     tallies: dict[str, list[Tally]] = field(default_factory=dict)
     """By worker, oldest first."""
     confinement: set[str] = field(default_factory=set)
+    left_out: list[LeftOut] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
 
     def verdicts(self, grading: Grading, rules: str) -> dict[SampleId, Verdict]:
@@ -47,42 +51,101 @@ class Contents:
             if entry.grading == grading and entry.rules == rules
         }
 
+    def beyond_budget(self, since: float) -> set[SampleId]:
+        """The samples that workers have left out for lack of time, and that nobody has gone back to."""
+        return {
+            sample
+            for entry in self.left_out
+            if entry.time >= since and self.answers.keys().isdisjoint(entry.samples)
+            for sample in entry.samples
+        }
+
     def total(self, counter: str) -> int:
         """One of Tally's counters, over the whole run."""
         return sum(getattr(tallies[-1], counter) for tallies in self.tallies.values())
 
 
+class Journals:
+    """Follows a run's journals. They only grow, so each read takes just what is new."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._contents = Contents()
+        self._places: dict[Path, tuple[int, int]] = {}
+
+    def read(self) -> Contents:
+        """The same object as last time with more in it, unless an answer that it held may no longer stand."""
+        first_read, answers = not self._places, self._contents.answers
+        news = {worker_dir: self._new_entries(worker_dir / JOURNAL) for worker_dir in self._folder.worker_dirs()}
+        if not first_read and any(
+            isinstance(entry, Discarded) or (isinstance(entry, Stored) and entry.sample in answers)
+            for entries in news.values()
+            for entry in entries
+        ):
+            self._contents, self._places = Contents(), {}
+            return self.read()
+        _absorb(self._contents, news)
+        return self._contents
+
+    def _new_entries(self, file: Path) -> list[JournalEntry]:
+        offset, number = self._places.get(file, (0, 0))
+        entries = []
+        with contextlib.suppress(FileNotFoundError), file.open("rb") as lines:
+            lines.seek(offset)
+            for line in lines:
+                # A line without its end is still being written, or its write was cut short.
+                if not line.endswith(b"\n"):
+                    break
+                offset, number = offset + len(line), number + 1
+                if (body := body_of(line)) is None:
+                    self._contents.damage.append(Damage(file, f"line {number}"))
+                    continue
+                try:
+                    entries.append(_JOURNAL.decode(body))
+                except msgspec.ValidationError:
+                    # It is of a kind that a later version added.
+                    continue
+        self._places[file] = offset, number
+        return entries
+
+
 def read_contents(folder: RunFolder) -> Contents:
     """Reads the journals only, so it is quick whatever the answers' size."""
-    contents = Contents()
+    return Journals(folder).read()
+
+
+def _absorb(contents: Contents, news: Mapping[Path, Sequence[JournalEntry]]) -> None:
     stored: list[AnswerRef] = []
+    graded: list[Graded] = []
     discarded = set()
-    for worker_dir in folder.worker_dirs():
-        for entry in read_records(worker_dir / JOURNAL, _JOURNAL, contents.damage):
+    for worker_dir, entries in news.items():
+        worker = worker_dir.name
+        for entry in entries:
             match entry:
                 case Stored():
                     stored.append(AnswerRef(worker_dir, entry))
                 case Graded():
-                    contents.graded.append(entry)
+                    graded.append(entry)
                 case Tally():
-                    contents.tallies.setdefault(worker_dir.name, []).append(entry)
+                    contents.tallies.setdefault(worker, []).append(entry)
                 case Discarded():
                     discarded.add(entry.answer)
                 case SetAside():
                     contents.set_aside[entry.sample] = entry.reason
                 case EngineStarted():
-                    contents.engines.setdefault(worker_dir.name, []).append(entry)
+                    contents.engines.setdefault(worker, []).append(entry)
                 case Confined():
                     contents.confinement.add(entry.level)
+                case LeftOut():
+                    contents.left_out.append(entry)
 
+    answers = contents.answers
     # Should two workers ever finish one sample, the first stands: a stored answer never changes.
     for answer in sorted(stored, key=lambda answer: answer.entry.time):
-        if answer.key not in discarded:
-            contents.answers.setdefault(answer.entry.sample, answer)
-    keys = {answer.key for answer in contents.answers.values()}
-    contents.graded = [entry for entry in contents.graded if entry.answer in keys]
-    contents.set_aside = {sample: why for sample, why in contents.set_aside.items() if sample not in contents.answers}
-    return contents
+        if not discarded or answer.key not in discarded:
+            answers.setdefault(answer.entry.sample, answer)
+    contents.graded += [e for e in graded if e.sample in answers and answers[e.sample].key == e.answer]
+    contents.set_aside = {sample: why for sample, why in contents.set_aside.items() if sample not in answers}
 
 
 def read_checkpoints(

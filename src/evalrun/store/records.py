@@ -138,6 +138,13 @@ class Confined(Entry, frozen=True):
     level: str
 
 
+class LeftOut(Entry, frozen=True):
+    """The worker ended without these samples, since their rounds would not finish within the budget."""
+
+    time: float
+    samples: list[SampleId]
+
+
 class Tally(Entry, frozen=True):
     """A worker's counters since it began, and its state at that time."""
 
@@ -152,9 +159,15 @@ class Tally(Entry, frozen=True):
     used_tokens: int = 0
     running: int = 0
     paused: int = 0
+    kv_tokens: int = 0
+    tokens_per_second: float = 0
+    seconds_left: float | None = None
+    """Of generating. None until it can be told."""
+    progressed: float = 0
+    """The time of the last token, verdict or line of the engine's start-up log."""
 
 
-JournalEntry = Stored | Graded | Discarded | SetAside | EngineStarted | Confined | Tally
+JournalEntry = Stored | Graded | Discarded | SetAside | EngineStarted | Confined | LeftOut | Tally
 
 
 class Pulse(Record, frozen=True):

@@ -1,0 +1,82 @@
+"""`evalrun status`: progress and time left, of one run or of all."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalrun.cli.options import Parser
+from evalrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalrun.launch.slurm.queue import ShardState
+    from evalrun.reporting.status import RunStatus
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "status",
+        "Say whether a run is running, stalled, interrupted or finished, how far it is, and how long it will take.",
+        ["evalrun status", "evalrun status outputs/r1-distill-1.5b/lcb-3f9a01c2 --json"],
+    )
+    parser.add_argument("run", nargs="?", type=Path, help="a run folder, or a folder of runs (default: outputs)")
+    options = parser.read(argv)
+    from evalrun.store.folder import RunFolder
+
+    path = (options.run or Path("outputs")).expanduser().absolute()
+    folders = [] if RunFolder.exists(path) else [*RunFolder.all_in(path), *RunFolder.all_in(path, "*/*")]
+    if options.run and not folders:
+        _show_one(path, as_json=options.json)
+    else:
+        _show_all(path, [folder.path for folder in folders], as_json=options.json)
+
+
+def _show_one(run_dir: Path, *, as_json: bool) -> None:
+    from evalrun.cli.output import print_json, stdout
+    from evalrun.reporting.status_view import render_status
+    from evalrun.reporting.text import printable
+
+    status, shards = _read(run_dir)
+    if as_json:
+        print_json(_to_json(status, shards))
+        return
+    stdout().print(render_status(status), crop=False)
+    for shard in shards:
+        detail = f" ({shard.detail})" if shard.detail else ""
+        stdout().print(printable(f"Slurm shard {shard.shard}: {shard.state}{detail}"), soft_wrap=True)
+
+
+def _show_all(parent: Path, run_dirs: Sequence[Path], *, as_json: bool) -> None:
+    from evalrun.cli.output import print_json, stderr, stdout
+    from evalrun.reporting.status_view import render_runs
+    from evalrun.reporting.text import printable
+
+    runs = []
+    for run_dir in run_dirs:
+        try:
+            runs.append(_read(run_dir))
+        except (BadInput, OSError) as error:
+            stderr().print(f"Warning: {printable(str(error))}", soft_wrap=True)
+    if as_json:
+        print_json({"runs": [_to_json(*run) for run in runs]})
+    elif runs:
+        stdout().print(render_runs([status for status, _ in runs]))
+    else:
+        stdout().print(printable(f"There are no runs in {parent}."), soft_wrap=True)
+
+
+def _read(run_dir: Path) -> tuple["RunStatus", Sequence["ShardState"]]:
+    from evalrun.launch.slurm.queue import shard_states
+    from evalrun.reporting.status import read_status
+    from evalrun.store.folder import RunFolder
+
+    folder = RunFolder.open(run_dir)
+    shards, status = shard_states(folder), read_status(folder)
+    # A shard holds no claim while it waits in the queue or starts up.
+    if status.state == "interrupted" and (alive := {shard.state for shard in shards} & {"queued", "running"}):
+        status = replace(status, state="running" if "running" in alive else "queued")
+    return status, shards
+
+
+def _to_json(status: "RunStatus", shards: Sequence["ShardState"]) -> dict[str, Any]:
+    return status.to_json() | {"shards": [asdict(shard) for shard in shards]}

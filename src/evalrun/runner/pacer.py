@@ -1,0 +1,80 @@
+"""Keeps a worker's time left up to date, and the worker within its budget."""
+
+from collections.abc import MutableMapping
+
+import numpy as np
+
+from evalrun.planning.step_cost import StepCost
+from evalrun.runner.budget import first_round_too_late
+from evalrun.runner.loop import Draft, Step
+from evalrun.runner.time_left import Remaining, TimeLeft
+from evalrun.samples import SampleId
+from evalrun.scheduling.scheduler import Scheduler
+from evalrun.scheduling.view import Capacity
+
+_LEAST_SECONDS = 2.0
+_SHARE_OF_TIME = 0.01
+"""The estimate is renewed after this share of the time that is left."""
+_SECONDS_PER_SAMPLE = 2e-4
+"""An estimate looks at every unfinished sample. This long a wait for each keeps its cost under a percent."""
+
+
+class Pacer:
+    """Times are on any one clock. Samples that are left out leave `drafts`, so that no restart takes them up."""
+
+    def __init__(self, cost: StepCost, drafts: MutableMapping[SampleId, Draft], deadline: float | None) -> None:
+        self._cost, self._drafts, self._deadline = cost, drafts, deadline
+        self._scheduler: Scheduler | None = None
+        self._time_left: TimeLeft | None = None
+        self._began = self._estimated = self._next_estimate = 0.0
+        self._finished = 0
+        self._seconds_left: float | None = None
+        self.capacity: Capacity | None = None
+        self.left_out: list[SampleId] = []
+
+    def seconds_left(self, now: float) -> float | None:
+        return None if self._seconds_left is None else max(0.0, self._seconds_left - (now - self._estimated))
+
+    def stepped(self, step: Step, scheduler: Scheduler, now: float) -> None:
+        if self._time_left is None or scheduler is not self._scheduler:
+            self._scheduler, self.capacity = scheduler, scheduler._ledger.capacity
+            self._time_left = TimeLeft(self._cost, self.capacity, now)
+            self._began = self._next_estimate = now
+            return
+        used_tokens = scheduler.used_tokens if step.update.used_tokens is None else step.update.used_tokens
+        self._time_left.observe(step, used_tokens, now)
+        self._finished += len(step.finished)
+        if scheduler.done:
+            self._seconds_left = 0
+        elif self._is_due(scheduler, now):
+            self._estimate(self._time_left, scheduler, now)
+
+    def _is_due(self, scheduler: Scheduler, now: float) -> bool:
+        if now < self._estimated + _SECONDS_PER_SAMPLE * len(self._drafts):
+            return False
+        # Each sample that ends lets another start, so the budget cannot wait for the clock.
+        return now >= self._next_estimate or (self._deadline is not None and 10 * self._finished > scheduler.running)
+
+    def _estimate(self, time_left: TimeLeft, scheduler: Scheduler, now: float) -> None:
+        outlook = scheduler.outlook()
+        remaining = Remaining.of(outlook, self._drafts)
+        time_left.learn(remaining)
+        if self._deadline is not None:
+            first = first_round_too_late(time_left, remaining, self._deadline - now)
+            if first is not None:
+                late = np.flatnonzero(~remaining.begun & (remaining.rounds >= first))
+                self._leave_out([outlook.samples[row] for row in late], scheduler)
+                remaining = Remaining.of(scheduler.outlook(), self._drafts)
+        seconds = time_left.seconds(remaining)
+        if seconds is not None and self._deadline is not None and now < self._deadline:
+            seconds = min(seconds, self._deadline - now)
+        self._seconds_left, self._estimated, self._finished = seconds, now, 0
+        self._next_estimate = now + max(_LEAST_SECONDS, min(_SHARE_OF_TIME * (seconds or 0), (now - self._began) / 4))
+
+    def _leave_out(self, samples: list[SampleId], scheduler: Scheduler) -> None:
+        scheduler.withdraw(samples)
+        admitted = set(scheduler.outlook().samples)
+        for sample in samples:
+            if sample not in admitted:
+                self.left_out.append(sample)
+                del self._drafts[sample]
