@@ -29,6 +29,7 @@ sampling:
 vllm: {}
 schedule: adaptive
 prompts: open-r1
+chat_template: true
 grading: final
 
 checkpoint_every: 30s

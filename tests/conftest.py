@@ -16,3 +16,13 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 def console():
     """What is printed is in `console.file.getvalue()`."""
     return Console(file=io.StringIO(), width=200)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs Slurm and Chromium, so there a test that skips for want of them has failed."""
+    report = yield
+    needs_a_program = item.get_closest_marker("slurm") or item.get_closest_marker("browser")
+    if report.skipped and needs_a_program and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report

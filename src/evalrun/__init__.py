@@ -1,1 +1,22 @@
-"""Evaluate reasoning models on vLLM."""
+"""Evaluate reasoning models on vLLM: `plan`, `run` and `load`.
+
+The names load on first use, since every vLLM process and every `evalrun --help` imports this file.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalrun.api import load, plan, run
+    from evalrun.errors import BadInput, EvalrunError, Interrupted
+    from evalrun.planning.plan import Plan
+    from evalrun.reporting.results import Results
+
+__all__ = ["BadInput", "EvalrunError", "Interrupted", "Plan", "Results", "load", "plan", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'evalrun' has no attribute {name!r}")
+    errors = importlib.import_module("evalrun.errors")
+    return getattr(errors, name, None) or getattr(importlib.import_module("evalrun.api"), name)

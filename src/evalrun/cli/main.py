@@ -21,6 +21,7 @@ COMMANDS = {
     "grade": "grade a stored run again, or answers made elsewhere",
     "simulate": "replay recorded lengths under each scheduling policy",
     "explain": "what went wrong in a vLLM or lighteval log, and the fix",
+    "lighteval": "take a `lighteval vllm` command line, and run its equivalent",
 }
 _USAGE = """\
 usage: evalrun [COMMAND] SETTING=VALUE ... [--json]

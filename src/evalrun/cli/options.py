@@ -28,6 +28,9 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--config-name", "-cn", default="config", help="the config file to start from")
         self.add_argument("--cfg", "-c", choices=["job"], help="show the settings and do nothing else")
 
+    def add_multirun(self) -> None:
+        self.add_argument("--multirun", "-m", action="store_true", help="sweep: NAME=A,B makes one run of each")
+
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
         return self.parse_intermixed_args(argv)
 
@@ -55,3 +58,20 @@ def read_settings(options: argparse.Namespace) -> "Settings":
         print_settings(settings, as_json=options.json)
         raise SystemExit(0)
     return settings
+
+
+def read_sweep(options: argparse.Namespace) -> dict[str, "Settings"]:
+    """Each point of a --multirun, by the overrides that tell it apart. All are validated before any runs."""
+    from evalrun.config.compose import load_settings
+    from evalrun.config.sweep import expand
+
+    if options.cfg:
+        raise BadInput("--cfg shows the settings of one run. Leave out --multirun and the swept values.")
+    points = expand(options.settings)
+    sweep = {}
+    for point in points:
+        label = " ".join(argument for argument in point if any(argument not in other for other in points))
+        sweep[label or "the only run"] = load_settings(point, options.config_dir, options.config_name)
+    if len(sweep) > 1 and any(settings.run_dir for settings in sweep.values()):
+        raise BadInput("Each run of a sweep needs its own folder. Use output_dir= instead of run_dir=.")
+    return sweep

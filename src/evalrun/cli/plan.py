@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
-from evalrun.cli.options import Parser, read_settings
+from evalrun.cli.options import Parser, read_settings, read_sweep
 
 
 def main(argv: Sequence[str]) -> None:
@@ -17,16 +17,23 @@ def main(argv: Sequence[str]) -> None:
         ],
     )
     parser.add_settings()
+    parser.add_multirun()
     options = parser.read(argv)
-    settings = read_settings(options)
+    points = read_sweep(options) if options.multirun else {"": read_settings(options)}
 
     from evalrun.cli.output import print_json, stdout
     from evalrun.reporting.plan_view import render_plan
+    from evalrun.reporting.text import printable
     from evalrun.runner.preflight import plan_only
 
     with contextlib.redirect_stdout(sys.stderr):
-        plan = plan_only(settings)
-    if options.json:
-        print_json(plan.to_json())
+        plans = {label: plan_only(settings) for label, settings in points.items()}
+    if options.json and options.multirun:
+        print_json({"plans": [{"point": label, "plan": plan.to_json()} for label, plan in plans.items()]})
+    elif options.json:
+        print_json(plans[""].to_json())
     else:
-        stdout().print(render_plan(plan))
+        for label, plan in plans.items():
+            if label:
+                stdout().print(printable(f"\n{label}"), style="bold reverse")
+            stdout().print(render_plan(plan))

@@ -2,34 +2,83 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from evalrun.cli.options import Parser, read_settings
+from evalrun.cli.options import Parser, read_settings, read_sweep
+from evalrun.errors import EvalrunError, Interrupted
 
 if TYPE_CHECKING:
     from evalrun.config.settings import Settings
+    from evalrun.reporting.results import Results
 
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(
         "run",
         "Plan, run and report. The same command again resumes.",
-        ["evalrun model=r1-distill-1.5b task=lcb", "evalrun model=./checkpoint task=[aime24,gpqa] samples=8"],
+        [
+            "evalrun model=r1-distill-1.5b task=lcb",
+            "evalrun model=r1-awq task=gpqa engine=server engine.url=http://node1:8000",
+            "evalrun --multirun model=./step-100,./step-200 task=[aime24,gpqa] samples=8",
+        ],
     )
     parser.add_settings()
+    parser.add_multirun()
     options = parser.read(argv)
-    run_and_report(read_settings(options), as_json=options.json)
+    if options.multirun:
+        _sweep(read_sweep(options), as_json=options.json)
+    else:
+        run_and_report(read_settings(options), as_json=options.json)
 
 
 def run_and_report(settings: "Settings", *, as_json: bool) -> None:
-    from evalrun.cli.output import print_results, stderr
+    from evalrun.cli.output import print_results
+    from evalrun.reporting.results import require_complete
+
+    results = _run(settings)
+    print_results(results, as_json=as_json)
+    require_complete(results)
+
+
+def _run(settings: "Settings") -> "Results":
+    from evalrun.cli.output import stderr
     from evalrun.launch.node import run_on_this_node
     from evalrun.reporting.live import Display
-    from evalrun.reporting.results import require_complete
 
     # Task files and libraries may print, and stdout is for the results.
     with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display:
-        results = run_on_this_node(settings, display)
-    print_results(results, as_json=as_json)
-    require_complete(results)
+        return run_on_this_node(settings, display)
+
+
+def _sweep(points: Mapping[str, "Settings"], *, as_json: bool) -> None:
+    """One point's failure does not cost the others their turn."""
+    from evalrun.cli.output import print_json, stderr, stdout
+    from evalrun.reporting.results import require_complete
+    from evalrun.reporting.sweep_table import render_sweep
+    from evalrun.reporting.text import printable
+
+    outcomes: dict[str, Results | None] = dict.fromkeys(points)
+    errors: dict[str, EvalrunError] = {}
+    for number, (label, settings) in enumerate(points.items(), 1):
+        stderr().print(printable(f"\nRun {number} of {len(points)}: {label}"), style="bold")
+        try:
+            outcomes[label] = results = _run(settings)
+            require_complete(results)
+        except Interrupted:
+            raise
+        except EvalrunError as error:
+            errors[label] = error
+            stderr().print(printable(str(error)), soft_wrap=True)
+    if as_json:
+        runs = [
+            {"point": label, "results": r and r.to_json(), "error": str(errors[label]) if label in errors else None}
+            for label, r in outcomes.items()
+        ]
+        print_json({"runs": runs})
+    (stderr() if as_json else stdout()).print(render_sweep(outcomes))
+    if errors:
+        label, first = next(iter(errors.items()))
+        failure = EvalrunError(f"{len(errors)} of {len(points)} runs did not finish. {label}: {first}")
+        failure.exit_code = min(error.exit_code for error in errors.values())
+        raise failure

@@ -15,7 +15,7 @@ TASK_ALIASES = {
 }
 # Values that are text whatever they hold. They never meet Hydra's grammar or OmegaConf's interpolation.
 _TEXT_KEY = re.compile(
-    r"data\..+|slurm\..+|run_dir|output_dir|engine\.url|plan\.vllm_version|model\.(id|revision|system_prompt)"
+    r"data\..+|slurm\..+|run_dir|output_dir|engine\.(url|served_name)|plan\.vllm_version|model\.(id|revision|system_prompt)"
     r"|(task|tasks\.[^.]+)\.(file|definition|rows|subset|revision|since|until)"
 )
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -103,15 +103,36 @@ def _choose_model(value: str, presets: Presets, overrides: Overrides) -> None:
         raise BadInput(f"Unknown model {value!r}. {suggest(value, names)} A hub id (ORG/NAME) or a folder works too.")
 
 
+def task_file_name(choice: str) -> str:
+    """The name of the task that `FILE.py` or `FILE.py:DEFINITION` stands for."""
+    file, _, definition = choice.partition(".py:")
+    return re.sub(r"\W+", "_", definition or Path(file).name.removesuffix(".py"), flags=re.ASCII).lstrip("_") or "task"
+
+
 def _choose_tasks(value: str, presets: Presets, overrides: Overrides) -> list[str]:
     """Give each task its own package: Hydra would merge a list of them into one."""
-    known = presets.names("task")
-    tasks: list[str] = []
-    for item in unquote(value).strip().removeprefix("[").removesuffix("]").split(","):
-        for name in TASK_ALIASES.get(item := unquote(item.strip()), (item,)):
-            if name not in known:
-                raise BadInput(f"Unknown task {name!r}. {suggest(name, [*known, *TASK_ALIASES])}")
-            if name not in tasks:
-                tasks.append(name)
-    overrides.hydra += ["task=_none", *(f"+task@tasks.{name}={name}" for name in tasks)]
-    return tasks
+    known, value = presets.names("task"), unquote(value).strip()
+    if "," in value and not value.startswith("[") and not _is_task_file(value):
+        value = f"[{value}]"
+    sources: dict[str, str] = {}
+    for item in (
+        [unquote(item.strip()) for item in value[1:].removesuffix("]").split(",")] if value[:1] == "[" else [value]
+    ):
+        for name in [task_file_name(item)] if _is_task_file(item) else TASK_ALIASES.get(item, (item,)):
+            source = item if _is_task_file(item) else name
+            if source == name and name not in known:
+                raise BadInput(f"Unknown task {name!r}. {suggest(name, [*known, *TASK_ALIASES])} FILE.py works too.")
+            if sources.setdefault(name, source) != source:
+                raise BadInput(f"{sources[name]} and {source} are both called {name}. Rename one, or run them apart.")
+    overrides.hydra.append("task=_none")
+    for name, source in sources.items():
+        overrides.hydra.append(f"+task@tasks.{name}={name if source == name else '_file'}")
+        if source != name:
+            file, _, definition = source.partition(".py:")
+            fields = {"name": name, "file": f"{file}.py" if definition else file, "definition": definition or None}
+            overrides.text |= {f"tasks.{name}.{field}": text for field, text in fields.items()}
+    return list(sources)
+
+
+def _is_task_file(choice: str) -> bool:
+    return choice.endswith(".py") or ".py:" in choice

@@ -59,6 +59,7 @@ class Settings(Section):
     plan: PlanSettings
     schedule: Annotated[Schedule, BeforeValidator(_off_is_a_word)]
     prompts: Prompts
+    chat_template: bool
     grading: Grading
     grader: GraderSettings
     engine: EngineSettings

@@ -58,6 +58,8 @@ class TaskSettings(Section):
     """The columns that scores are broken down by."""
     max_new_tokens: PositiveInt | None = None
     """A limit of this task's own, below `sampling.max_new_tokens`."""
+    samples: int | None = Field(default=None, ge=1, le=4096)
+    """A count of this task's own, in place of `samples`."""
     reference_samples: PositiveInt = 16
     profile: Profile = Profile()
 

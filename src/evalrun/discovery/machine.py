@@ -123,12 +123,18 @@ def _at_hand(hardware: HardwareSettings, survey: Survey, kind: Card | None) -> M
     )
 
 
+def preset_card(name: str) -> Card:
+    return _preset_cards()[name]
+
+
+def _preset_cards() -> dict[str, Card]:
+    files = sorted((CONF_DIR / "hardware").glob("*.yaml"))
+    presets = [HardwareSettings.model_validate(yaml.safe_load(file.read_text(encoding="utf-8"))) for file in files]
+    return {preset.name: preset.card for preset in presets if preset.card}
+
+
 def _preset_of(gpu: Gpu) -> Card | None:
-    for file in sorted((CONF_DIR / "hardware").glob("*.yaml")):
-        kind = HardwareSettings.model_validate(yaml.safe_load(file.read_text(encoding="utf-8"))).card
-        if kind and _of_kind([gpu], kind):
-            return kind
-    return None
+    return next((kind for kind in _preset_cards().values() if _of_kind([gpu], kind)), None)
 
 
 def _cpu(hardware: HardwareSettings, source: str) -> Machine:

@@ -16,6 +16,20 @@ from evalrun.planning.work import Work
 
 
 @dataclass(frozen=True)
+class ServerFacts:
+    """What a running server says of itself."""
+
+    name: str
+    """Its name for the model."""
+    max_model_len: int | None
+    concurrency: int
+    kv_tokens: int | None = None
+    """None without /metrics."""
+    block_tokens: int = 16
+    kv_cache_dtype: str = "auto"
+
+
+@dataclass(frozen=True)
 class Plan:
     fleet: Fleet = field(repr=False)
     works: tuple[Work, ...] = field(repr=False)
@@ -25,6 +39,7 @@ class Plan:
     warnings: tuple[str, ...]
     user_pins: Pins = field(repr=False)
     """What the user pinned. A retry pins more, but never changes these."""
+    server: ServerFacts | None = None
 
     @property
     def vllm_args(self) -> dict[str, Any]:
@@ -105,7 +120,9 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         memory, machine = self.memory, self.fleet.replica.machine
-        parts = ("weights", "kv", "activation", "graph", "runtime", "taken", "unused", "total")
+        parts = ["weights", "kv", "activation", "graph", "runtime", "taken", "unused", "total"]
+        if self.server:
+            parts = parts[:2]
         return {
             "engine_args": self.engine_args,
             "memory": {f"{part}_gib": round(getattr(memory, f"{part}_bytes") / GIB, 4) for part in parts}
@@ -120,6 +137,7 @@ class Plan:
             "tasks": {work.task: self._task_json(work) for work in self.works},
             "step_cost": asdict(self.step_cost),
             "sources": self.sources,
+            "server": asdict(self.server) if self.server else None,
         }
 
     def _task_json(self, work: Work) -> dict[str, Any]:

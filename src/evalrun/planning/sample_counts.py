@@ -19,8 +19,8 @@ class Count:
 def wanted_count(settings: Settings, work: Work, kept_samples: int | None) -> Count:
     if kept_samples:
         return Count(kept_samples, "kept from the run that is being resumed")
-    if isinstance(settings.samples, int):
-        return Count(settings.samples, "as asked")
+    if isinstance(asked := settings.tasks[work.task].samples or settings.samples, int):
+        return Count(asked, "as asked")
     if settings.samples == "reference":
         return Count(work.reference_samples, "the published count")
     if settings.sampling.temperature == 0:

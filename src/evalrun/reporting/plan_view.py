@@ -10,7 +10,7 @@ from rich.text import Text
 from evalrun.planning.hours import Hours
 from evalrun.planning.machine import gib
 from evalrun.planning.memory import Memory
-from evalrun.planning.plan import Plan
+from evalrun.planning.plan import Plan, ServerFacts
 from evalrun.reporting.text import duration, printable
 
 _BAR_CELLS = 74
@@ -26,6 +26,8 @@ def render_plan(plan: Plan) -> RenderableType:
         ("Time", _time(plan)),
         ("Based on", _rows(_sources(plan), ("dim", "dim"))),
     ]
+    if plan.server:
+        devices, sections[:2] = "a running server", [("Server", _server(plan.server))]
     if plan.warnings:
         sections.append(("Warnings", _rows((("!", warning) for warning in plan.warnings), ("bold yellow", "yellow"))))
     parts: list[RenderableType] = [Text(printable(f"Plan for {replica.model.name} on {devices}"), style="bold")]
@@ -87,6 +89,16 @@ def _engine(plan: Plan) -> Table:
     shown = {row[0] for row in rows}
     rows += [(name, str(value)[:24], "pinned") for name, value in plan.user_pins.arguments.items() if name not in shown]
     return _rows(rows, ("", "bold", "dim"))
+
+
+def _server(server: ServerFacts) -> Table:
+    rows = [
+        ("model", server.name),
+        ("max_model_len", f"{server.max_model_len:,}" if server.max_model_len else "unknown"),
+        ("KV cache", f"{server.kv_tokens:,} tokens" if server.kv_tokens else "unknown"),
+        ("concurrency", f"at most {server.concurrency}"),
+    ]
+    return _rows(rows, ("", "bold"))
 
 
 def _samples(plan: Plan) -> RenderableType:

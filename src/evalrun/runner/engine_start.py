@@ -7,9 +7,11 @@ from pathlib import Path
 
 from evalrun.engines.protocol import Engine
 from evalrun.engines.vllm.engine import Launch, VllmEngine
-from evalrun.planning.plan import Plan
+from evalrun.errors import EvalrunError
+from evalrun.planning.plan import Plan, ServerFacts
 from evalrun.runner.prepare import Prepared
 from evalrun.runner.startup import start_engine
+from evalrun.store.lines import unpack_tokens
 from evalrun.store.records import EngineStarted
 
 OpenEngine = Callable[[Prepared, Plan, Path, Callable[[str], None]], Engine]
@@ -18,6 +20,8 @@ OpenEngine = Callable[[Prepared, Plan, Path, Callable[[str], None]], Engine]
 
 def open_engine(prepared: Prepared, plan: Plan, log_file: Path, while_starting: Callable[[str], None]) -> Engine:
     settings, machine = prepared.settings, prepared.machine
+    if plan.server:
+        return _connect(prepared, plan.server, while_starting)
     launch = Launch(
         engine_args={**plan.vllm_args, "model": str(prepared.model.folder)},
         sampling=settings.sampling,
@@ -27,6 +31,32 @@ def open_engine(prepared: Prepared, plan: Plan, log_file: Path, while_starting: 
         stall_seconds=settings.engine.stall_seconds,
     )
     return VllmEngine(launch, while_starting)
+
+
+def _connect(prepared: Prepared, planned: ServerFacts, while_waiting: Callable[[str], None]) -> Engine:
+    """The server may have been restarted since the plan was made, with other arguments."""
+    from evalrun.engines.server.engine import ServerEngine
+    from evalrun.engines.server.probe import NoServer, probe
+
+    settings = prepared.settings
+    try:
+        server = probe(settings.engine, settings.require_model().id, while_waiting)
+    except NoServer as error:
+        raise EvalrunError(f"{error} Nothing is lost: the same command goes on.") from error
+    length = max(
+        len(unpack_tokens(problem.prompt_tokens)) + problem.max_tokens for problem in prepared.problems.values()
+    )
+    if (server.max_model_len or length) < length:
+        raise EvalrunError(
+            f"The server's --max-model-len is now {server.max_model_len:,}, and this run needs {length:,}. "
+            "Restart it with that, and resume."
+        )
+    if server.kv_tokens and planned.kv_tokens and server.kv_cache_dtype != planned.kv_cache_dtype:
+        raise EvalrunError(
+            f"The server's --kv-cache-dtype is now {server.kv_cache_dtype}, and was {planned.kv_cache_dtype}. "
+            "Restart it as it was, and resume."
+        )
+    return ServerEngine(settings.engine, server, settings.sampling, length)
 
 
 class Starter:
@@ -48,7 +78,7 @@ class Starter:
         started = EngineStarted(
             time=time.time(),
             host=socket.gethostname(),
-            hardware="CPU" if self._machine.is_cpu else f"{self._plan.gpus_per_replica} x {self._machine.name}",
+            hardware="CPU" if self._machine.is_cpu else f"{self._plan.gpus_per_replica} x {self._machine.title}",
             start_seconds=time.time() - began,
             predicted_kv_tokens=self._plan.kv_tokens,
             kv_tokens=engine.capacity.kv_tokens,

@@ -35,7 +35,11 @@ def kept_samples(earlier: Start | None, settings: Settings) -> Mapping[str, int]
     asked = settings.model_dump(mode="json", include={"samples", "precision", "budget", "limit"})
     if earlier is None or any(earlier.settings[key] != value for key, value in asked.items()):
         return {}
-    return {task: target.samples for task, target in earlier.tasks.items()}
+    return {
+        task: target.samples
+        for task, target in earlier.tasks.items()
+        if earlier.settings["tasks"][task]["samples"] == settings.tasks[task].samples
+    }
 
 
 def read_history(settings: Settings) -> Mapping[str, TaskHistory]:

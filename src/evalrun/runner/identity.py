@@ -27,8 +27,6 @@ _PINS_THAT_CHANGE_ANSWERS = (
     "mamba_cache_dtype",
     "mamba_ssm_cache_dtype",
     "hf_overrides",
-    "generation_config",
-    "override_generation_config",
     "disable_sliding_window",
 )
 _RESOLVED_KEY = re.compile(r"model\.revision|data\..*|vllm\.dtype|vllm\.max_model_len")
@@ -47,6 +45,7 @@ def requested_identity(settings: Settings) -> Identity:
         "model.system_prompt": model.system_prompt,
         "task": sorted(settings.tasks),
         "prompts": settings.prompts,
+        "chat_template": None if settings.chat_template else False,
     }
     for name, task in settings.tasks.items():
         fields = task.model_dump(mode="json", include={"definition", "subset", "since", "until", "max_new_tokens"})
@@ -66,7 +65,7 @@ def full_identity(settings: Settings, model_revision: str, benchmarks: Sequence[
     }
     identity |= {f"data.{benchmark.settings.name}": benchmark.revision for benchmark in benchmarks}
     # The model's own limit follows from the model.
-    if plan.length_binds and "max_model_len" in settings.vllm:
+    if plan.length_binds and plan.user_pins.max_model_len:
         identity["vllm.max_model_len"] = plan.max_model_len
     return identity
 

@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evalrun.config.settings import Settings
-from evalrun.discovery.machine import read_machine
 from evalrun.discovery.model import read_model
-from evalrun.discovery.vllm_arguments import check_vllm_arguments
 from evalrun.errors import BadInput
 from evalrun.hub.models import fetch_config, folder_at_hand
 from evalrun.planning.load import TaskLoad
 from evalrun.planning.plan import Plan
-from evalrun.planning.planner import make_plan
 from evalrun.runner.history import kept_samples, read_history
 from evalrun.runner.identity import find_earlier
+from evalrun.runner.site import survey
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import unpack_tokens
 from evalrun.workload.benchmark import load_benchmark
@@ -27,15 +25,15 @@ _CHARACTERS_PER_TOKEN, _TEMPLATE_TOKENS = 2.8, 32
 def plan_only(settings: Settings, loads: Mapping[str, TaskLoad] | None = None) -> Plan:
     """`loads` replaces the tasks' own problems."""
     model = settings.require_model()
-    check_vllm_arguments(settings.vllm)
+    earlier = find_earlier(settings) if loads is None else None
+    start = earlier.latest_start() if earlier else None
+    site = survey(settings, start, None)
     folder = folder_at_hand(model) or (None if model.shape else fetch_config(model))
-    facts, machine = read_model(model, folder), read_machine(settings.hardware)
+    facts = read_model(model, folder)
     if loads is not None:
-        return make_plan(settings, facts, machine, loads)
-    earlier = find_earlier(settings)
+        return site.plan(facts, loads, {}, {})
     loads = {**_stored_loads(settings, earlier), **_local_loads(settings, folder)}
-    kept = kept_samples(earlier.latest_start() if earlier else None, settings)
-    return make_plan(settings, facts, machine, loads, read_history(settings), kept)
+    return site.plan(facts, loads, read_history(settings), kept_samples(start, settings))
 
 
 def _stored_loads(settings: Settings, earlier: RunFolder | None) -> Mapping[str, TaskLoad]:

@@ -10,18 +10,17 @@ from importlib import metadata
 from pathlib import Path
 
 from evalrun.config.settings import Settings
-from evalrun.discovery.machine import read_machine, require_present
 from evalrun.discovery.model import read_model
-from evalrun.discovery.vllm_arguments import check_vllm_arguments
 from evalrun.errors import BadInput
 from evalrun.grading.errata import erratum
 from evalrun.hub.models import ModelFiles, fetch_model
 from evalrun.planning.load import TaskLoad
 from evalrun.planning.machine import Machine
 from evalrun.planning.plan import Plan
-from evalrun.planning.planner import make_plan
+from evalrun.planning.refusals import check_cpu_is_meant
 from evalrun.runner.history import kept_data_commit, kept_model_commit, kept_samples, read_history
 from evalrun.runner.identity import Identity, find_earlier, full_identity, require_same, run_path
+from evalrun.runner.site import survey
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pack_tokens, unpack_tokens
 from evalrun.store.records import Start, StoredProblem, TaskTarget
@@ -73,17 +72,12 @@ class Prepared:
 def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: bool = True) -> Prepared:
     """`runs_here` is false on a login node, which has not the GPUs that the plan is for."""
     model = settings.require_model()
-    check_vllm_arguments(settings.vllm)
-    if runs_here:
-        require_present(settings.hardware)
-    machine = read_machine(settings.hardware)
-    if model.shape and machine.is_cpu:
-        # A model that is too large for a CPU is refused before gigabytes are fetched.
-        make_plan(
-            settings.model_copy(update={"vllm": {}, "budget": None}), read_model(model, None), machine, _least(settings)
-        )
     earlier = find_earlier(settings)
     earlier_start = earlier.latest_start() if earlier else None
+    site = survey(settings, earlier_start, announce if runs_here else None)
+    if model.shape:
+        # A model that is too large for the CPU is refused before gigabytes of problems are fetched.
+        check_cpu_is_meant(settings.hardware.name, read_model(model, None), site.machine)
 
     announce("Loading the problems")
     benchmarks = [load_benchmark(settings, t, kept_data_commit(earlier_start, settings, t)) for t in settings.tasks]
@@ -94,7 +88,7 @@ def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: b
     problems = {(b.settings.name, problem.id): problem for b in benchmarks for problem in b.problems}
     prompts = {key: tokenizer.prompt(problem.messages) for key, problem in problems.items()}
 
-    plan = make_plan(settings, facts, machine, _loads(prompts), history, kept_samples(earlier_start, settings))
+    plan = site.plan(facts, _loads(prompts), history, kept_samples(earlier_start, settings))
     identity = full_identity(settings, files.revision, benchmarks, plan)
     stored: Mapping[ProblemKey, StoredProblem] = {}
     kept: Mapping[str, int] = {}
@@ -106,12 +100,12 @@ def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: b
         for key in stored.keys() & prompts.keys():
             prompts[key] = Prompt(stored[key].prompt, unpack_tokens(stored[key].prompt_tokens))
     # Only now is it known which run this is, and so whose prompts and sample counts hold.
-    plan = make_plan(settings, facts, machine, _loads(prompts), history, kept)
+    plan = site.plan(facts, _loads(prompts), history, kept)
 
     records = {key: _record(key, problems[key], prompts[key], settings, plan) for key in problems}
     for key in stored.keys() & records.keys():
         _require_unchanged(stored[key], records[key], path)
-    return Prepared(settings, files, machine, tokenizer, benchmarks, records, plan, identity)
+    return Prepared(settings, files, site.machine, tokenizer, benchmarks, records, plan, identity)
 
 
 def grading_rules(settings: Settings) -> str:
@@ -120,10 +114,6 @@ def grading_rules(settings: Settings) -> str:
         mode="json", exclude={"workers", "unconfined", "patience"}, exclude_defaults=True
     )
     return " ".join(f"grader.{name}={value}" for name, value in sorted(rules.items()))
-
-
-def _least(settings: Settings) -> Mapping[str, TaskLoad]:
-    return dict.fromkeys(settings.tasks, TaskLoad([1], "the least possible"))
 
 
 def _loads(prompts: Mapping[ProblemKey, Prompt]) -> Mapping[str, TaskLoad]:

@@ -43,7 +43,7 @@ class Claim:
     def __init__(
         self, folder: RunFolder, scope: str = WHOLE_RUN, conflicts: Callable[[str], bool] = lambda scope: True
     ) -> None:
-        self._folder, self._scope, self._conflicts = folder, scope, conflicts
+        self._folder, self.scope, self._conflicts = folder, scope, conflicts
         self._file = folder.path / "claims" / f"{uuid.uuid4().hex}.json"
         self._released = threading.Event()
         self._beating = threading.Thread(target=self._keep_beating, daemon=True)
@@ -91,7 +91,7 @@ class Claim:
             time=time.time(),
             host=socket.gethostname(),
             process=_process_name(os.getpid()),
-            scope=self._scope,
+            scope=self.scope,
             phase=self.phase,
             tally=self.tally,
         )

@@ -14,6 +14,7 @@ from evalrun.store.lines import pretty, replace_file
 from evalrun.store.records import Record
 
 T = TypeVar("T")
+AttemptState = Literal["running", "requeued", "stopped", "failed", "done"]
 _SUBMISSION = "submission.json"
 
 
@@ -35,7 +36,7 @@ class Attempt(Record, frozen=True):
 
     time: float
     host: str
-    state: Literal["running", "requeued", "stopped", "failed", "done"]
+    state: AttemptState
     progress: int
     """A count that grows with everything that is stored of the shard's samples, as it stood at this start."""
     restarts: int = 0

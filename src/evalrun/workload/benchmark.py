@@ -31,9 +31,8 @@ def load_benchmark(settings: Settings, task_name: str, revision: str | None = No
     records = [
         record for record in table.records if not definition.hf_filter or definition.hf_filter(record.row.values)
     ]
-    system_prompt = settings.model.system_prompt if settings.model else None
     # Every row is built, in order, so that a problem's random draws depend on neither the window nor the limit.
-    built = _build_problems(records, task, definition, system_prompt)
+    built = _build_problems(records, task, definition, settings)
     problems = [problem for record, problem in built if _in_window(record, task)]
     if not problems:
         window = f" from {task.since or 'the start'} to {task.until or 'the end'}" if task.since or task.until else ""
@@ -48,22 +47,23 @@ def _read_hub_table(task: TaskSettings, definition: Definition, revision: str | 
 
 
 def _build_problems(
-    records: Sequence[Record], task: TaskSettings, definition: Definition, system_prompt: str | None
+    records: Sequence[Record], task: TaskSettings, definition: Definition, settings: Settings
 ) -> list[tuple[Record, Problem]]:
     callers_state = random.getstate()
     random.seed(_LIGHTEVAL_SEED)
     try:
-        return list(_problems(records, task, definition, system_prompt))
+        return list(_problems(records, task, definition, settings))
     finally:
         random.setstate(callers_state)
 
 
 def _problems(
-    records: Sequence[Record], task: TaskSettings, definition: Definition, system_prompt: str | None
+    records: Sequence[Record], task: TaskSettings, definition: Definition, settings: Settings
 ) -> Iterator[tuple[Record, Problem]]:
     from lighteval.tasks.prompt_manager import PromptManager
 
-    prompts = PromptManager(use_chat_template=True, system_prompt=system_prompt)
+    prompts = PromptManager(use_chat_template=True, system_prompt=settings.model and settings.model.system_prompt)
+    bare = PromptManager(use_chat_template=False, system_prompt=prompts.system_prompt)
     tag_columns = (*task.tags, TITLE_COLUMN) if task.kind == "code" else task.tags
     for number, record in enumerate(records):
         line = {**record.row.values, "__few_shots": False, "__index": number}
@@ -71,6 +71,8 @@ def _problems(
             if not (doc := definition.prompt_function(line, definition.name)):
                 continue
             messages = prompts.prepare_prompt_api(doc)
+            if not settings.chat_template:
+                messages = [{"role": "user", "content": bare.prepare_prompt(doc)}]
         except Exception as error:
             raise BadInput(
                 f"{record.row.place}: the prompt function of {task.name} fails with {type(error).__name__}: {error}. "

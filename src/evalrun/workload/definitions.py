@@ -28,12 +28,17 @@ def read_table(file: Path) -> dict[str, Definition]:
 
 def find_definition(task: TaskSettings, prompts: str) -> Definition:
     table = read_table(task.path)
-    name = task.definition or task.name
-    definition = table.get(f"{name}:{prompts}") or table.get(name)
-    if definition is None:
-        raise BadInput(f"{task.path} has no task {name!r}. {suggest(name, table)}")
+    name = task.definition or (next(iter(table)) if len(table) == 1 else task.name)
+    if (definition := table.get(f"{name}:{prompts}") or table.get(name)) is None:
+        raise BadInput(f"{task.path} has no task {name!r}. Name one with task=FILE.py:NAME. {suggest(name, table)}")
     if not definition.metrics or any(metric.category != "GENERATIVE" for metric in definition.metrics):
+        raise BadInput(f"{name} is not scored on generated text, which is all that evalrun does. Use lighteval.")
+    if definition.num_fewshots:
+        raise BadInput(f"{name} asks for few-shot examples, and evalrun is zero-shot only. Put them into its prompt.")
+    runs_code = any(type(metric.sample_level_fn).__name__ == "CodegenMetric" for metric in definition.metrics)
+    if runs_code and task.kind != "code":
         raise BadInput(
-            f"{name} is not scored on generated text, which is all that evalrun does. Run it with lighteval."
+            f"{name} runs generated code, which evalrun does only confined. Use task=lcb task.file={task.path} "
+            f"task.definition={name}, with a prompt function that leaves the tests alone, as in tasks/lcb.py."
         )
     return definition

@@ -16,7 +16,7 @@ class Prompt:
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, *, trust_remote_code: bool = False) -> None:
+    def __init__(self, folder: Path, *, trust_remote_code: bool = False, chat_template: bool = True) -> None:
         from transformers import AutoTokenizer
 
         try:
@@ -33,13 +33,10 @@ class Tokenizer:
             raise BadInput(f"{folder} has no tokenizer. Copy tokenizer.json and tokenizer_config.json there.")
         # The planner checks lengths against the model. The tokenizer's own figure is often lower, and only warns.
         self._tokenizer.model_max_length = int(1e30)
-
-    @property
-    def has_chat_template(self) -> bool:
-        return bool(self._tokenizer.chat_template)
+        self._templated = chat_template and bool(self._tokenizer.chat_template)
 
     def prompt(self, messages: Sequence[Mapping[str, str]]) -> Prompt:
-        if not self.has_chat_template:
+        if not self._templated:
             text = "\n\n".join(message["content"] for message in messages)
             return Prompt(text, self._tokenizer.encode(text, add_special_tokens=True))
         try:
@@ -58,4 +55,6 @@ class Tokenizer:
 
 
 def open_tokenizer(folder: Path, settings: Settings) -> Tokenizer:
-    return Tokenizer(folder, trust_remote_code=bool(settings.vllm.get("trust_remote_code")))
+    return Tokenizer(
+        folder, trust_remote_code=bool(settings.vllm.get("trust_remote_code")), chat_template=settings.chat_template
+    )

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine import EngineCoreEventType
 
+from evalrun.engines.capacity import usable_kv_tokens
 from evalrun.engines.vllm.wire import Ready, Start, Steps, Submit
 
 
@@ -17,7 +19,8 @@ class Core:
     def __init__(self, start: Start) -> None:
         # Without statistics there is no count of preemptions.
         arguments = EngineArgs(**start.engine_args | {"disable_log_stats": False})
-        self._engine = LLMEngine.from_engine_args(arguments, enable_multiprocessing=True)
+        # The usage context gives the defaults, such as max_num_seqs, that other tools get from vLLM's LLM class.
+        self._engine = LLMEngine.from_engine_args(arguments, UsageContext.LLM_CLASS, enable_multiprocessing=True)
         self._client = self._engine.engine_core
         self._tasks = self._engine.get_supported_tasks()
         self._sampling = start.sampling
@@ -28,13 +31,7 @@ class Core:
     def ready(self) -> Ready:
         config = self._engine.vllm_config
         cache, length = config.cache_config, config.model_config.max_model_len
-        # One block is reserved.
-        kv_tokens = (cache.num_gpu_blocks - 1) * cache.block_size
-        # Sliding-window and hybrid models draw blocks for several groups of layers from one pool. vLLM's figure for
-        # full-length samples then differs from the plain one, and is the only one to be had.
-        plain_tokens = cache.num_gpu_blocks / -(-length // cache.block_size) * length
-        if cache.kv_cache_size_tokens and abs(cache.kv_cache_size_tokens - plain_tokens) > 1:
-            kv_tokens = (cache.kv_cache_size_tokens // cache.block_size - 1) * cache.block_size
+        kv_tokens = usable_kv_tokens(cache.num_gpu_blocks, cache.block_size, cache.kv_cache_size_tokens, length)
         drafted_tokens = config.speculative_config.num_speculative_tokens if config.speculative_config else 0
         return Ready(kv_tokens, cache.block_size, config.scheduler_config.max_num_seqs, 1 + drafted_tokens)
 

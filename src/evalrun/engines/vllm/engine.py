@@ -12,10 +12,9 @@ from evalrun.config.sampling import SamplingSettings
 from evalrun.engines import cpu
 from evalrun.engines.vllm.process import HostProcess
 from evalrun.engines.vllm.wire import Abort, Ready, Start, Steps, Submit
+from evalrun.engines.watchdog import WAIT_SECONDS, Watchdog
 from evalrun.samples import FinishReason, Request, SampleId
 from evalrun.scheduling.view import Capacity, Output, Update
-
-_WAIT_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Launch:
 class VllmEngine:
     def __init__(self, launch: Launch, while_starting: Callable[[str], None]) -> None:
         """Waits for as long as the engine lives. `while_starting` gets the log's last line, and may raise."""
-        self._stall_seconds = launch.stall_seconds
+        self._watchdog = Watchdog(launch.stall_seconds)
         self._tickets: dict[SampleId, int] = {}
         self._samples: dict[int, SampleId] = {}
         self._next_ticket = itertools.count()
@@ -40,14 +39,13 @@ class VllmEngine:
         try:
             sampling = launch.sampling.model_dump(exclude={"max_new_tokens", "seed"})
             self._host.send(Start(dict(launch.engine_args), sampling))
-            while not (messages := self._host.receive(_WAIT_SECONDS)):
+            while not (messages := self._host.receive(WAIT_SECONDS)):
                 while_starting((self._host.log_tail(1000).strip().splitlines() or [""])[-1])
         except BaseException:
             self._host.close()
             raise
         ready = cast(Ready, messages[0])
         self.capacity = Capacity(ready.kv_tokens, ready.block_tokens, ready.max_num_seqs, ready.tokens_per_step)
-        self._silent_seconds = 0.0
 
     def now(self) -> float:
         return time.monotonic()
@@ -66,12 +64,9 @@ class VllmEngine:
 
     def poll(self) -> Update:
         started = self.now()
-        messages = cast(list[Steps], self._host.receive(_WAIT_SECONDS))
-        # Only time spent waiting counts, so that a job that was suspended does not look like a hang.
-        waited_seconds = min(self.now() - started, 2 * _WAIT_SECONDS)
-        self._silent_seconds = self._silent_seconds + waited_seconds if self._samples and not messages else 0
-        if self._silent_seconds > self._stall_seconds:
-            raise self._host.failure(f"The engine hung: no step for {self._stall_seconds:g} s (engine.stall_seconds)")
+        messages = cast(list[Steps], self._host.receive(WAIT_SECONDS))
+        if hang := self._watchdog.check(self.now() - started, silent=bool(self._samples and not messages)):
+            raise self._host.failure(hang)
         return self._merge(messages)
 
     def close(self) -> None:
@@ -123,4 +118,6 @@ def environment(launch: Launch) -> dict[str, str]:
         }
         # vLLM takes an empty list of devices for a GPU that is yet to come, and would keep Triton on.
         return threads | kept | {cpu.SWITCH: "1", "CUDA_VISIBLE_DEVICES": "-1"}
-    return variables | ({"CUDA_VISIBLE_DEVICES": ",".join(launch.devices)} if launch.devices else {})
+    # On ROCm, vLLM refuses to start if the two variables differ.
+    names = ["CUDA_VISIBLE_DEVICES", *variables.keys() & {"HIP_VISIBLE_DEVICES"}] if launch.devices else []
+    return variables | dict.fromkeys(names, ",".join(launch.devices))

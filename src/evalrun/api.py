@@ -1,0 +1,92 @@
+"""evalrun from Python. Settings are the command line's, as strings, as keywords, or both.
+
+evalrun.run("sampling.temperature=0.7", model="r1-distill-7b", task=["aime24", "lcb"], vllm={"max_num_seqs": 64})
+"""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from evalrun.config.compose import load_settings
+from evalrun.config.overrides import is_text
+from evalrun.config.settings import Settings
+from evalrun.planning.plan import Plan
+from evalrun.reporting.results import Results, read_results
+from evalrun.store.folder import RunFolder
+
+PathLike = str | os.PathLike[str]
+
+
+def plan(*overrides: str, config_dir: PathLike | None = None, config_name: str = "config", **settings: object) -> Plan:
+    """Raises BadInput if the settings are wrong or the plan cannot work."""
+    from evalrun.runner.preflight import plan_only
+
+    with _callers_state():
+        return plan_only(_settings(overrides, settings, config_dir, config_name))
+
+
+def run(
+    *overrides: str,
+    config_dir: PathLike | None = None,
+    config_name: str = "config",
+    quiet: bool = False,
+    **settings: object,
+) -> Results:
+    """Runs or resumes, with progress on stderr. Check `complete` before you trust the scores.
+
+    Raises BadInput as `plan` does, Interrupted after a signal, and EvalrunError if the run fails.
+    """
+    from evalrun.launch.node import run_on_this_node
+    from evalrun.reporting.live import Display
+
+    console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, force_jupyter=False)
+    with _callers_state(), Display(console) as display:
+        return run_on_this_node(_settings(overrides, settings, config_dir, config_name), display)
+
+
+def load(run_dir: PathLike) -> Results:
+    """The results of a run, finished or not."""
+    return read_results(RunFolder.open(Path(run_dir).expanduser().absolute()))
+
+
+def _settings(
+    overrides: Sequence[str], keywords: Mapping[str, object], config_dir: PathLike | None, config_name: str
+) -> Settings:
+    return load_settings(
+        [*overrides, *_as_overrides(keywords, "")], Path(config_dir) if config_dir else None, config_name
+    )
+
+
+def _as_overrides(values: Mapping[str, object], prefix: str) -> Iterator[str]:
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping):
+            yield from _as_overrides(value, f"{key}.")
+        elif key == "task" and isinstance(value, list | tuple):
+            yield f"task=[{','.join(map(str, value))}]"
+        elif value is not None and (is_text(key) or key in ("model", "task", "hardware", "engine")):
+            yield f"{key}={value}"
+        else:
+            yield f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+
+
+@contextlib.contextmanager
+def _callers_state() -> Iterator[None]:
+    """Puts back what lighteval and the libraries under it change when they are imported."""
+    root, digits, parallelism = logging.getLogger(), sys.get_int_max_str_digits(), os.getenv("TOKENIZERS_PARALLELISM")
+    handlers, level = root.handlers[:], root.level
+    try:
+        yield
+    finally:
+        root.handlers[:] = handlers
+        root.setLevel(level)
+        sys.set_int_max_str_digits(digits)
+        os.environ.pop("TOKENIZERS_PARALLELISM", None)
+        if parallelism is not None:
+            os.environ["TOKENIZERS_PARALLELISM"] = parallelism

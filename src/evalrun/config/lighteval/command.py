@@ -1,0 +1,60 @@
+"""The whole command line."""
+
+from collections.abc import Mapping
+
+from evalrun.config.lighteval.model_args import read_model_args, translate_model
+from evalrun.config.lighteval.task_list import read_task_list, translate_tasks
+from evalrun.config.lighteval.translation import Translation
+from evalrun.errors import BadInput
+
+_RENAMED = {"output-dir": "output_dir", "max-samples": "limit", "system-prompt": "model.system_prompt"}
+_PUBLISHING = "evalrun uploads nothing. `evalrun export RUN --format lighteval` writes the files"
+_UNUSED = dict.fromkeys(("push-to-hub", "push-to-tensorboard", "public-run", "results-org", "wandb"), _PUBLISHING) | {
+    "save-details": "every answer is always stored. `evalrun export RUN --format lighteval` writes lighteval's files",
+    "results-path-template": "each run has its folder under --output-dir",
+    "dataset-loading-processes": "tasks are loaded in turn",
+    "num-fewshot-seeds": "there are no few-shot examples",
+    "job-id": "the run folder's name identifies the run",
+    "cache-dir": "downloads follow HF_HOME",
+    "override-batch-size": "evalrun admits samples as the cache has room",
+}
+_REFUSED = {
+    "cot-prompt": "Put that text into a task file of your own",
+    "load-responses-from-details-date-id": "Use `evalrun grade` for answers that exist",
+}
+
+
+def translate(model_args: str, tasks: str, options: Mapping[str, str | bool]) -> Translation:
+    """`options` are those that were given, without their dashes."""
+    translation, arguments, specs = Translation(), read_model_args(model_args), read_task_list(tasks)
+    translate_model(arguments, translation)
+    task_file = options.get("custom-tasks")
+    translate_tasks(specs, None if task_file is None else str(task_file), translation)
+
+    for name, value in options.items():
+        if name in _RENAMED:
+            translation.set(_RENAMED[name], value)
+        elif name in _REFUSED:
+            raise BadInput(f"evalrun cannot honour --{name}, which changes the result. {_REFUSED[name]}.")
+        elif name in _UNUSED and value is not False:
+            translation.leave(f"--{name}", _UNUSED[name])
+    tags = "".join(str(options.get("reasoning-tags", "<think></think>")).split())
+    if (
+        options.get("remove-reasoning-tags") is False
+        or tags.translate(dict.fromkeys(map(ord, "[]()'\","))) != "<think></think>"
+    ):
+        raise BadInput(
+            "evalrun cannot honour --no-remove-reasoning-tags or other --reasoning-tags. Leave that out: "
+            "grading=lighteval removes <think> pairs, and grading=final knows the common models' tags."
+        )
+    if "max-samples" in options:
+        translation.notes.append("--max-samples takes the first problems here, and a shuffled choice in lighteval.")
+
+    had_the_flag = "pretrained" in arguments or any(spec.before_0_11 for spec in specs)
+    if options.get("use-chat-template", not had_the_flag) is False and "chat_template" not in translation.settings:
+        translation.set("chat_template", False)
+        translation.notes.append(
+            "Without --use-chat-template, that lighteval sends bare prompts, and so will evalrun. Reasoning models "
+            "need their template."
+        )
+    return translation

@@ -1,0 +1,101 @@
+"""The second argument: `suite|task|shots|truncate` down to `task@n=4`, by commas or in a file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrun.config.lighteval.translation import Translation
+from evalrun.config.overrides import task_file_name
+from evalrun.errors import BadInput, suggest
+
+_BUILT_IN = {
+    "aime24": "aime24",
+    "aime25": "aime25",
+    "math_500": "math_500",
+    "gpqa:diamond": "gpqa",
+    "lcb:codegeneration": "lcb",
+}
+_AVERAGED = {"aime24_avg": "aime24", "aime25_avg": "aime25"}
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    name: str
+    suite: str | None
+    samples: int | None
+    before_0_11: bool
+    """The form with four fields, whose versions had open-r1's prompts."""
+
+
+def read_task_list(text: str) -> list[TaskSpec]:
+    if os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a list too long for a file name)
+        content = Path(text).read_bytes()
+        lines = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+        text = ",".join(line for line in lines.splitlines() if not line.lstrip().startswith("#"))
+    if not (specs := [_read_spec(item.strip()) for item in text.split(",") if item.strip()]):
+        raise BadInput("The task list is empty. Give tasks such as aime24,lcb:codegeneration.")
+    return specs
+
+
+def translate_tasks(specs: list[TaskSpec], task_file: str | None, translation: Translation) -> None:
+    old = any(spec.before_0_11 or spec.suite for spec in specs)
+    names, counts = [], {}
+    for spec in specs:
+        choice, name = _choose(spec, task_file, translation)
+        names.append(choice)
+        counts[name] = spec.samples or (64 if spec.name in _AVERAGED else None)
+    translation.set("task", names[0] if len(names) == 1 else f"[{','.join(names)}]")
+    translation.set("prompts", "open-r1" if old else "lighteval")
+    translation.set("grading", "lighteval")
+
+    # Until 0.11 each benchmark had its published count. Since then it has one sample, whatever its metric's name says.
+    sampled = translation.settings["sampling.temperature"].strip("0.") != ""
+    published = sampled and any(spec.before_0_11 and spec.suite in ("lighteval", "extended") for spec in specs)
+    if len(set(counts.values())) == 1 and (count := next(iter(counts.values()))):
+        translation.set("samples", count)
+    else:
+        translation.set("samples", "reference" if published else 1)
+        for name, count in counts.items():
+            if count:
+                translation.set(f"tasks.{name}.samples", count)
+    if translation.settings["samples"] == "reference":
+        translation.notes.append("samples=reference is that lighteval's count. samples=auto often takes far less time.")
+    if old and not any(spec.before_0_11 for spec in specs):
+        translation.notes.append("The prompts are those of lighteval up to 0.12. For 0.13's, add prompts=lighteval.")
+
+
+def _choose(spec: TaskSpec, task_file: str | None, translation: Translation) -> tuple[str, str]:
+    """What to give `task=`, and the task's name."""
+    release = spec.name.removeprefix("lcb:codegeneration_") if spec.name.startswith("lcb:codegeneration_") else None
+    built_in = "lcb" if release else (_BUILT_IN | _AVERAGED).get(spec.name)
+    # open-r1's own file no longer imports, and defines the tasks that are built in here.
+    is_open_r1 = task_file is not None and task_file.endswith("open_r1/evaluate.py")
+    if task_file and not (built_in and (is_open_r1 or spec.suite in ("lighteval", "extended"))):
+        choice = f"{task_file}:{spec.name}"
+        return choice, task_file_name(choice)
+    if built_in is None:
+        raise BadInput(
+            f"evalrun has no task {spec.name!r}. {suggest(spec.name, _BUILT_IN)} Others need --custom-tasks."
+        )
+    if task_file:
+        translation.leave(f"--custom-tasks for {spec.name}", "evalrun has that task built in")
+    if release:
+        translation.set("tasks.lcb.subset", release)
+    return built_in, built_in
+
+
+def _read_spec(text: str) -> TaskSpec:
+    fields = text.split("|")
+    suite = fields.pop(0) if len(fields) > 2 else None
+    name, *parameters = fields[0].split("@")
+    if len(fields) > 3 or not all(field.strip().isdecimal() for field in fields[1:]):
+        raise BadInput(f"Cannot read the task {text!r}. Write NAME, NAME|0 or SUITE|NAME|0|0.")
+    if len(fields) > 1 and int(fields[1]):
+        raise BadInput(f"{text} asks for few-shot examples, and evalrun is zero-shot only. Write {name}|0.")
+    samples = None
+    for key, _, value in (part.partition("=") for parameter in parameters for part in parameter.split("&")):
+        if key not in ("n", "k") or not value.isdecimal():
+            raise BadInput(f"evalrun cannot honour @{key}={value} in {text}. It takes @n= and @k=.")
+        # Every pass@k up to the sample count is reported.
+        samples = max(samples or 0, int(value))
+    return TaskSpec(name, suite, samples, before_0_11=len(fields) == 3)

@@ -1,0 +1,166 @@
+"""The Engine for a running server. The streams live on an event loop in a thread of their own."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import aiohttp
+
+from evalrun.config.engine import EngineSettings
+from evalrun.config.sampling import SamplingSettings
+from evalrun.engines.protocol import EngineFailed
+from evalrun.engines.server.probe import authorization, connect, count_preemptions
+from evalrun.engines.server.stream import Stream
+from evalrun.engines.watchdog import WAIT_SECONDS, Watchdog
+from evalrun.planning.plan import ServerFacts
+from evalrun.samples import FinishReason, Request, SampleId
+from evalrun.scheduling.view import Capacity, Output, Update
+
+_METRICS_SECONDS = 2.0
+# The first event of a stream repeats the prompt's ids.
+_MAX_EVENT_BYTES = 16 << 20
+# A large batch sends fewer, larger events. Our view then lags by as many steps, which a small cache cannot afford.
+_LARGE_CACHE_TOKENS, _TOKENS_PER_EVENT = 100_000, 4
+
+
+class _News(NamedTuple):
+    submission: object
+    output: Output
+    recomputed_tokens: int
+
+
+class ServerEngine:
+    def __init__(
+        self, settings: EngineSettings, served: ServerFacts, sampling: SamplingSettings, max_model_len: int
+    ) -> None:
+        # Without /metrics, a cache that never binds, so that only the concurrency does.
+        kv_tokens = served.kv_tokens or served.concurrency * served.block_tokens * (
+            max_model_len // served.block_tokens + 32
+        )
+        self.capacity = Capacity(kv_tokens, served.block_tokens, served.concurrency)
+        self._url = f"{settings.url}/v1/completions"
+        # The server takes any field that is left out from the model's generation_config.json.
+        self._fields = sampling.model_dump(exclude={"max_new_tokens", "seed"}) | {
+            "model": served.name,
+            "stream": True,
+            "return_token_ids": True,
+            "add_special_tokens": False,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+        }
+        if self.capacity.kv_tokens >= _LARGE_CACHE_TOKENS:
+            self._fields["stream_interval"] = _TOKENS_PER_EVENT
+        self._news: queue.SimpleQueue[_News | Exception] = queue.SimpleQueue()
+        self._streams: dict[SampleId, tuple[object, Future[None]]] = {}
+        self._watchdog = Watchdog(settings.stall_seconds)
+        self._steps = 0.0
+
+        self._client = connect(settings)
+        self._counted = self._preemptions = count_preemptions(self._client) if served.kv_tokens else None
+        self._metrics_read = 0.0
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._session = asyncio.run_coroutine_threadsafe(_open_session(settings), self._loop).result()
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def submit(self, request: Request, generated: Sequence[int]) -> None:
+        submission = object()
+
+        def deliver(tokens: Sequence[int], reason: FinishReason | None, recomputed_tokens: int) -> None:
+            self._news.put(_News(submission, Output(request.sample, tokens, reason), recomputed_tokens))
+
+        stream = Stream(self._session, self._url, self._fields, request, generated, deliver)
+        self._streams[request.sample] = submission, asyncio.run_coroutine_threadsafe(self._run(stream), self._loop)
+
+    def abort(self, samples: Collection[SampleId]) -> None:
+        """vLLM aborts a request whose connection closes."""
+        for sample in samples:
+            if sample in self._streams:
+                self._streams.pop(sample)[1].cancel()
+
+    def poll(self) -> Update:
+        began, active = self.now(), len(self._streams)
+        outputs: dict[SampleId, Output] = {}
+        recomputed_tokens = new_tokens = 0
+        for submission, (sample, tokens, reason), recomputed in self._take_news():
+            recomputed_tokens += recomputed
+            if self._streams.get(sample, (None,))[0] is not submission:
+                recomputed_tokens += len(tokens)
+                continue
+            new_tokens += len(tokens)
+            outputs[sample] = Output(
+                sample, [*outputs[sample].tokens, *tokens] if sample in outputs else tokens, reason
+            )
+            if reason:
+                del self._streams[sample]
+        if hang := self._watchdog.check(self.now() - began, silent=bool(active and not outputs)):
+            raise EngineFailed(f"{hang}.")
+        # The server does not tell its steps. In each, every sample gains a token.
+        steps, self._steps = divmod(self._steps + new_tokens / max(active, 1), 1)
+        return Update(list(outputs.values()), int(steps), self._new_preemptions(), recomputed_tokens)
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self.abort(list(self._streams))
+            with contextlib.suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(self._session.close(), self._loop).result(timeout=3)
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+            self._client.close()
+
+    async def _run(self, stream: Stream) -> None:
+        try:
+            await stream.run()
+        except Exception as error:
+            self._news.put(error)
+
+    def _take_news(self) -> list[_News]:
+        """Tokens that arrived before a failure are handed over first."""
+        try:
+            items = [self._news.get(timeout=WAIT_SECONDS)]
+        except queue.Empty:
+            return []
+        items += [self._news.get() for _ in range(self._news.qsize())]
+        news = [item for item in items if isinstance(item, _News)]
+        if failure := next((item for item in items if isinstance(item, Exception)), None):
+            if not news:
+                raise failure
+            self._news.put(failure)
+        return news
+
+    def _new_preemptions(self) -> int:
+        if self._counted is None or self._preemptions is None:
+            return 0
+        if not self._streams:
+            self._read_metrics()
+        elif self.now() - self._metrics_read > _METRICS_SECONDS:
+            self._metrics_read = self.now()
+            threading.Thread(target=self._read_metrics, daemon=True).start()
+        # A restart sets the server's counter back.
+        new, self._counted = max(0, (latest := self._preemptions) - self._counted), latest
+        return new
+
+    def _read_metrics(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            if (count := count_preemptions(self._client)) is not None:
+                self._preemptions = count
+
+
+async def _open_session(settings: EngineSettings) -> aiohttp.ClientSession:
+    """aiohttp, since httpx's connection pool slows with the square of its size."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        headers=authorization(settings),
+        # A sample may wait long in the server's queue. The watchdog notices when nothing at all arrives.
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+        read_bufsize=_MAX_EVENT_BYTES // 2,
+    )

@@ -1,0 +1,147 @@
+"""What a server says of itself: its model, its length limit, its cache and its preemptions."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import httpx
+import tenacity
+from prometheus_client.parser import text_string_to_metric_families
+
+from evalrun.config.engine import EngineSettings
+from evalrun.engines.capacity import usable_kv_tokens
+from evalrun.errors import BadInput
+from evalrun.planning.plan import ServerFacts
+
+_TIMEOUT_SECONDS = 5
+_ASK_EVERY_SECONDS = 1
+# vLLM's least default for max_num_seqs, which /metrics does not show.
+_CONCURRENCY = 256
+_BLIND_CONCURRENCY = 32
+
+
+class NoServer(BadInput):
+    """Nothing at the address is ready to serve."""
+
+
+class _NotReady(Exception):
+    pass
+
+
+def authorization(engine: EngineSettings) -> dict[str, str]:
+    key = os.environ.get(engine.key_variable, "").strip()
+    if not key.isascii() or not key.isprintable():
+        raise BadInput(f"{engine.key_variable} holds characters that no key has. Set it again.")
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def connect(engine: EngineSettings) -> httpx.Client:
+    # A cluster's proxy is for the internet, and cannot reach its nodes.
+    return httpx.Client(
+        base_url=str(engine.url), headers=authorization(engine), timeout=_TIMEOUT_SECONDS, trust_env=False
+    )
+
+
+def probe(engine: EngineSettings, model_id: str, while_waiting: Callable[[str], None] | None) -> ServerFacts:
+    """Waits for a server that is still loading, unless there is no `while_waiting` to tell."""
+
+    def report(state: tenacity.RetryCallState) -> None:
+        if while_waiting and state.outcome:
+            while_waiting(f"{engine.url}: {state.outcome.exception()}")
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_NotReady),
+        stop=tenacity.stop_after_delay(engine.wait if while_waiting else 0),
+        wait=tenacity.wait_fixed(_ASK_EVERY_SECONDS),
+        before_sleep=report,
+        reraise=True,
+    )
+    began = time.monotonic()
+    with connect(engine) as client:
+        try:
+            card = _choose(retrying(_models, client, engine), engine, model_id)
+        except _NotReady as error:
+            raise NoServer(
+                f"No server is ready at {engine.url} after {time.monotonic() - began:.0f} s ({error}). "
+                "Start `vllm serve`, check engine.url, or raise engine.wait."
+            ) from error
+        labels = (labels for name, labels, _ in _metrics(client) if name == "vllm:cache_config_info")
+        cache = next((found for found in labels if found.get("num_gpu_blocks", "").isdecimal()), None)
+    name, length = card["id"], card.get("max_model_len")
+    if cache is None:
+        return ServerFacts(name, length, engine.concurrency or _BLIND_CONCURRENCY)
+    blocks, block_tokens, stated = (
+        int(cache["num_gpu_blocks"]),
+        int(cache["block_size"]),
+        cache.get("kv_cache_size_tokens", ""),
+    )
+    kv_tokens = usable_kv_tokens(
+        blocks, block_tokens, int(stated) if length and stated.isdecimal() else None, length or 1
+    )
+    return ServerFacts(
+        name, length, engine.concurrency or _CONCURRENCY, kv_tokens, block_tokens, cache.get("cache_dtype", "auto")
+    )
+
+
+def count_preemptions(client: httpx.Client) -> int | None:
+    """Since the server began, whoever caused them."""
+    counts = [value for name, _, value in _metrics(client) if name == "vllm:num_preemptions_total"]
+    return round(sum(counts)) if counts else None
+
+
+def _models(client: httpx.Client, engine: EngineSettings) -> list[dict[str, Any]]:
+    try:
+        response = client.get("/v1/models")
+    except httpx.TransportError as error:
+        raise _NotReady(str(error) or type(error).__name__) from error
+    if response.status_code == 429 or response.is_server_error:
+        raise _NotReady(f"HTTP {response.status_code}")
+    if response.status_code in (401, 403):
+        fault = "refuses the key in" if authorization(engine) else "wants a key. Put it in"
+        raise BadInput(f"The server at {engine.url} {fault} {engine.key_variable}.")
+    try:
+        return [card | {"id": str(card["id"])} for card in response.json()["data"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInput(
+            f"{engine.url}/v1/models gives no list of models (HTTP {response.status_code}). "
+            "Give engine.url the address of `vllm serve`."
+        ) from error
+
+
+def _choose(cards: list[dict[str, Any]], engine: EngineSettings, model_id: str) -> dict[str, Any]:
+    for card in cards:
+        # An adapter's card names the base model as its parent, and is another model.
+        source = str(card.get("root") or card["id"])
+        if card["id"] == engine.served_name or (engine.served_name is None and _is_same_model(source, model_id)):
+            return card
+    served = ", ".join(f"{card['id']} (from {card.get('root') or 'an unknown source'})" for card in cards) or "nothing"
+    raise BadInput(
+        f"The server at {engine.url} serves {served}, not {engine.served_name or model_id}. Change model=, or if it "
+        "is the same model, say so with engine.served_name=NAME."
+    )
+
+
+def _is_same_model(source: str, model_id: str) -> bool:
+    if model_id.startswith("/"):
+        # Checkpoints of different trainings have like names, so the name of a folder alone is not enough.
+        parts = PurePosixPath(source).parts
+        return bool(parts) and PurePosixPath(model_id).parts[-len(parts) :] == parts
+    source, model_id = source.lower(), model_id.lower()
+    in_hub_cache = f"/models--{model_id.replace('/', '--')}/" in source
+    return (
+        source == model_id
+        or in_hub_cache
+        or (source[:1] in "/." and PurePosixPath(source).name == model_id.split("/")[-1])
+    )
+
+
+def _metrics(client: httpx.Client) -> Iterator[tuple[str, Mapping[str, str], float]]:
+    try:
+        text = client.get("/metrics").raise_for_status().text
+        lines = [line for line in text.splitlines() if line.startswith(("vllm:cache_config_info", "vllm:num_preempt"))]
+        for family in text_string_to_metric_families("\n".join(lines)):
+            yield from ((sample.name, sample.labels, sample.value) for sample in family.samples)
+    except (httpx.HTTPError, ValueError):
+        return

@@ -1,0 +1,18 @@
+"""Noticing an engine that hangs."""
+
+WAIT_SECONDS = 0.2
+"""The longest that a poll waits for news."""
+
+
+class Watchdog:
+    def __init__(self, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._silent_seconds = 0.0
+
+    def check(self, waited_seconds: float, *, silent: bool) -> str | None:
+        """After each poll. `silent`: the engine has work and sent nothing. Returns the complaint, if it is time."""
+        # Only a poll's own wait counts, so that a job that was suspended does not look like a hang.
+        self._silent_seconds = self._silent_seconds + min(waited_seconds, 2 * WAIT_SECONDS) if silent else 0
+        if self._silent_seconds > self._stall_seconds:
+            return f"The engine hung: no token for {self._stall_seconds:g} s (engine.stall_seconds)"
+        return None

@@ -1,0 +1,110 @@
+import json
+import shlex
+
+import pytest
+
+from evalrun.cli.main import execute
+from evalrun.config.compose import load_settings
+
+R1 = "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B"
+SAMPLED = f"model_name={R1},generation_parameters={{temperature:0.6}}"
+
+
+@pytest.fixture
+def translate(capsys):
+    def translate(*arguments):
+        assert execute(["lighteval", "vllm", *arguments, "--dry-run", "--json"]) == 0
+        document = json.loads(capsys.readouterr().out)
+        program, *overrides = shlex.split(document["command"])
+        assert program == "evalrun"
+        return load_settings(overrides), " ".join(document["notes"])
+
+    return translate
+
+
+def test_open_r1s_recipe(translate, tmp_path):
+    settings, notes = translate(
+        f"pretrained={R1},dtype=bfloat16,max_model_length=32768,gpu_memory_utilization=0.8,"
+        "generation_parameters={max_new_tokens:32768,temperature:0.6,top_p:0.95}",
+        "extended|lcb:codegeneration|0|0",
+        "--use-chat-template",
+        "--output-dir",
+        str(tmp_path),
+    )
+    assert (settings.model.name, list(settings.tasks), settings.output_dir) == ("r1-distill-1.5b", ["lcb"], tmp_path)
+    assert settings.vllm == {"dtype": "bfloat16", "gpu_memory_utilization": 0.8}
+    assert (settings.sampling.max_new_tokens, settings.sampling.temperature, settings.sampling.top_p) == (
+        32768,
+        0.6,
+        0.95,
+    )
+    assert (settings.samples, settings.prompts, settings.chat_template) == ("reference", "open-r1", True)
+    assert "max_model_length=32768 leaves no room for the prompt" in notes
+
+
+def test_0_13_has_its_own_prompts_one_sample_and_greedy_defaults(translate):
+    settings, _ = translate(f"model_name={R1}", "aime24,gpqa:diamond|0,lcb:codegeneration_v5")
+    assert (settings.prompts, settings.grading, settings.samples, settings.chat_template) == (
+        "lighteval",
+        "lighteval",
+        1,
+        True,
+    )
+    assert (settings.sampling.temperature, settings.sampling.top_p, settings.tasks["lcb"].subset) == (0, 1, "v5")
+
+
+def test_each_task_keeps_its_count(translate):
+    settings, _ = translate(SAMPLED, "aime24@n=64|0,math_500@k=2&n=4,gpqa:diamond")
+    assert ([task.samples for task in settings.tasks.values()], settings.samples) == ([64, 4, None], 1)
+
+
+def test_parallel_sizes_and_text_with_commas(translate):
+    arguments = f"{SAMPLED},system_prompt=Think, then answer $x.,data_parallel_size=4,tensor_parallel_size=2,trust_remote_code=True"
+    settings, _ = translate(arguments, "aime24", "hardware=h100")
+    assert (settings.hardware.gpus, settings.vllm) == (8, {"tensor_parallel_size": 2, "trust_remote_code": True})
+    assert settings.model.system_prompt == "Think, then answer $x."
+
+
+def test_both_arguments_may_be_files(translate, tmp_path):
+    text = f"model_parameters:\n  model_name: {R1}\n  max_model_length: 9000\n  generation_parameters:\n    max_new_tokens: 8000\n"
+    (tmp_path / "model.yaml").write_bytes(text.encode("utf-16"))
+    (tmp_path / "tasks.txt").write_text("\ufeff# mine\r\nlighteval|aime24|0\r\n\r\nlighteval|math_500|0\r\n")
+    settings, _ = translate(str(tmp_path / "model.yaml"), str(tmp_path / "tasks.txt"))
+    assert (settings.vllm, settings.sampling.max_new_tokens) == ({"max_model_len": 9000}, 8000)
+    assert list(settings.tasks) == ["aime24", "math_500"]
+
+
+def test_custom_tasks(translate, tmp_path):
+    settings, _ = translate(SAMPLED, "custom|mine:hard|0", "--custom-tasks", str(tmp_path / "my tasks.py"))
+    assert (settings.tasks["mine_hard"].file, settings.tasks["mine_hard"].definition) == (
+        tmp_path / "my tasks.py",
+        "mine:hard",
+    )
+    settings, notes = translate(f"pretrained={R1}", "custom|aime24|0|0", "--custom-tasks", "src/open_r1/evaluate.py")
+    assert (settings.tasks["aime24"].kind, settings.chat_template) == ("math", False)
+    assert "--custom-tasks" in notes and "--use-chat-template" in notes
+
+
+def test_an_option_without_effect_is_named(translate):
+    _, notes = translate(f"{SAMPLED},swap_space=8", "aime24", "--push-to-hub", "--results-org=me", "--no-wandb")
+    assert all(name in notes for name in ("swap_space", "--push-to-hub", "--results-org")) and "wandb" not in notes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ([f"{SAMPLED},dtpye=half", "aime24"], "Did you mean dtype"),
+        ([f"{SAMPLED},tokenizer=other/one", "aime24"], "tokenizer=other/one"),
+        ([f"model_name={R1},generation_parameters={{presence_penalty:1.5}}", "aime24"], "presence_penalty:1.5"),
+        ([f'model_name={R1},generation_parameters={{stop_tokens:["a","b"]}}', "aime24"], "stop_tokens"),
+        (["dtype=half", "aime24"], "name no model"),
+        ([SAMPLED, "aime24|5"], "few-shot"),
+        ([SAMPLED, "leaderboard|mmlu|0|0"], "no task 'mmlu'"),
+        ([SAMPLED, "aime24", "--cot-prompt", "Think."], "--cot-prompt"),
+        ([SAMPLED, "aime24", "--no-remove-reasoning-tags"], "--no-remove-reasoning-tags"),
+        ([SAMPLED, "aime24", "--brand-new"], "--brand-new"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(capsys, arguments, named):
+    assert execute(["lighteval", "vllm", *arguments, "--dry-run"]) == 2
+    assert named in capsys.readouterr().err

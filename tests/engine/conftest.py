@@ -1,0 +1,126 @@
+"""A small real workload: a cache of 47 blocks, for 12 samples that need up to 6 each."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from rich.console import Console
+
+from evalrun.config.compose import load_settings
+from evalrun.reporting.live import Display
+from evalrun.runner.engine_start import open_engine
+from evalrun.runner.run import run
+from evalrun.store.contents import read_contents
+from evalrun.store.folder import RunFolder
+
+TASK_FILE = """
+from lighteval.metrics.metrics import Metrics
+from lighteval.tasks.lighteval_task import LightevalTaskConfig
+from lighteval.tasks.requests import Doc
+
+def prompt(line, task_name=None):
+    return Doc(task_name=task_name, query=f"A long story about {line['topic']}.", choices=["none"], gold_index=0)
+
+TASKS_TABLE = [
+    LightevalTaskConfig(
+        name="stories", prompt_function=prompt, hf_repo="none/none", hf_subset="default", metrics=[Metrics.exact_match]
+    )
+]
+"""
+CACHE = {"block_size": 16, "num_gpu_blocks_override": 48, "max_num_seqs": 16}
+
+
+@pytest.fixture(scope="session")
+def workload(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workload")
+    (folder / "stories.py").write_text(TASK_FILE)
+    topics = ("a fox", "the sea", "two robots", "winter")
+    (folder / "rows.jsonl").write_text("".join(json.dumps({"topic": topic}) + "\n" for topic in topics))
+    return [
+        "model=smollm2-135m",
+        f"task={folder}/stories.py",
+        f"data.stories={folder}/rows.jsonl",
+        "samples=3",
+        "sampling.max_new_tokens=56",
+        "vllm.dtype=float32",
+    ]
+
+
+@pytest.fixture(scope="session")
+def on_cpu(workload):
+    return [*workload, "hardware=cpu", *(f"vllm.{name}={value}" for name, value in CACHE.items())]
+
+
+@pytest.fixture(scope="session")
+def by_schedule(on_cpu, tmp_path_factory):
+    """The results under each schedule, from one start of the real engine."""
+    engines = []
+
+    def open_once(*arguments):
+        if not engines:
+            engines.append(open_engine(*arguments))
+            stack.callback(engines[0].close)
+            engines[0].close = lambda: None
+        return engines[0]
+
+    def run_under(schedule):
+        settings = load_settings([*on_cpu, f"schedule={schedule}", f"run_dir={tmp_path_factory.mktemp(schedule)}"])
+        return run(settings, Display(Console(file=io.StringIO())), open_once)
+
+    with contextlib.ExitStack() as stack:
+        return {schedule: run_under(schedule) for schedule in ("adaptive", "strict", "off")}
+
+
+def stored_tokens(run_dir):
+    return {sample: a.read_token_ids() for sample, a in read_contents(RunFolder.open(run_dir)).answers.items()}
+
+
+def wait_for(condition, process, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def generated_tokens(run_dir):
+    """By the newest worker, as of its last checkpoint."""
+    if not RunFolder.exists(run_dir):
+        return 0
+    folder = RunFolder.open(run_dir)
+    tallies = read_contents(folder).tallies.get(folder.worker_dirs()[-1].name) if folder.worker_dirs() else None
+    return tallies[-1].generated_tokens if tallies else 0
+
+
+@pytest.fixture
+def evalrun():
+    """Starts the command, and ends what is left of it after the test."""
+    processes = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "evalrun", *map(str, arguments), "checkpoint_every=0.2s", "--json"]
+        processes.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+        )
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def all_end(processes, seconds=20):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(alive, processes))

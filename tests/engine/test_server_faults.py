@@ -1,0 +1,171 @@
+"""The faults that a real server does not show on demand, from a scripted one on loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import tenacity
+
+from benchmarks.stand_in import stand_in_settings
+from evalrun.engines.server.probe import _is_same_model
+from evalrun.engines.simulated import simulated_tokens
+from evalrun.errors import BadInput, EvalrunError
+from evalrun.reporting.live import Display
+from evalrun.runner.run import run
+from tests.engine.conftest import stored_tokens
+
+ANSWER_TOKENS = 10
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def reply(self, status, text=""):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def do_GET(self):
+        server = self.server
+        if server.key and self.headers.get("Authorization") != f"Bearer {server.key}":
+            self.reply(401)
+        elif self.path == "/v1/models":
+            self.reply(200, json.dumps({"data": [server.card]}))
+        elif server.cache_dtype:
+            labels = f'block_size="16",cache_dtype="{server.cache_dtype}",num_gpu_blocks="101"'
+            self.reply(
+                200, f"vllm:cache_config_info{{{labels}}} 1.0\nvllm:num_preemptions_total {7 + len(server.bodies)}.0\n"
+            )
+        else:
+            self.reply(404)
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.bodies.append(body)
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if isinstance(fault, int):
+            return self.reply(fault, "no")
+        # The stand-in prompt ends with the token 4.
+        done = body["prompt"][::-1].index(4)
+        tokens = list(simulated_tokens(body["seed"], done, done + 3 if fault else ANSWER_TOKENS))
+        choice = {"text": "x", "token_ids": None if fault == "no ids" else tokens}
+        ending = {
+            None: {"choices": [{"finish_reason": "stop"}]},
+            "abort": {"choices": [{"finish_reason": "abort"}]},
+            "early length": {"choices": [{"finish_reason": "length"}]},
+            "error": {"error": {"message": "the engine is dead"}},
+        }.get(fault)
+        last = {"torn": 'data: {"choices": [{"tok', "done": "data: [DONE]\n\n"}.get(fault, "")
+        events = [{"choices": [choice]}, *filter(None, [ending])]
+        return self.reply(200, "".join(f"data: {json.dumps(event)}\n\n" for event in events) + last)
+
+
+@pytest.fixture
+def server(tmp_path, console, monkeypatch):
+    monkeypatch.setattr("evalrun.engines.server.stream.BACK_OFF", tenacity.wait_none())
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
+        server.card = {"id": "alias", "root": str(tmp_path / "model"), "max_model_len": 512}
+        server.key, server.cache_dtype, server.faults, server.bodies = None, "auto", [], []
+        base = [
+            "engine=server",
+            f"engine.url=127.0.0.1:{server.server_port}",
+            "samples=1",
+            "sampling.max_new_tokens=64",
+        ]
+        server.run = lambda *more: run(stand_in_settings(tmp_path, 1, [*base, *more]), Display(console))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def assert_whole(results):
+    [(sample, tokens)] = stored_tokens(results.run_dir).items()
+    assert tokens == simulated_tokens(sample.seed(1234), 0, ANSWER_TOKENS)
+
+
+@pytest.mark.parametrize("faults", [[429, 500, "dropped", 503, "torn", "done"], ["abort", "error", "early length"]])
+def test_a_broken_stream_is_continued_and_never_stored(server, faults):
+    server.faults = list(faults)
+    results = server.run()
+    assert_whole(results)
+    assert len(server.bodies) == len(faults) + 1
+    assert server.bodies[-1]["max_tokens"] == 64 - 9
+    assert (results.engine.kv_tokens, results.engine.preemptions) == (1600, len(server.bodies))
+
+
+def test_every_sampling_field_is_sent(server):
+    server.run("sampling.temperature=0.5")
+    wanted = {"model": "alias", "temperature": 0.5, "top_p": 0.95, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
+    assert server.bodies[0].items() >= wanted.items()
+
+
+@pytest.mark.parametrize(("fault", "message"), [(400, "refuses a sample"), ("no ids", "0.10.2 or later")])
+def test_a_lasting_fault_is_not_retried(server, fault, message):
+    server.faults = [fault]
+    with pytest.raises(EvalrunError, match=message):
+        server.run()
+    assert len(server.bodies) == 1
+
+
+def test_without_metrics_the_concurrency_is_fixed_and_that_is_said(server, console):
+    server.cache_dtype = None
+    assert_whole(server.run("engine.concurrency=5"))
+    assert "no /metrics" in console.file.getvalue() and "fixed 5 samples" in console.file.getvalue()
+
+
+def test_the_key_comes_from_the_environment(server, monkeypatch):
+    server.key = "sesame"
+    with pytest.raises(BadInput, match="Put it in VLLM_API_KEY"):
+        server.run()
+    monkeypatch.setenv("MY_KEY", "sesame")
+    assert_whole(server.run("engine.key_variable=MY_KEY"))
+
+
+def test_another_model_is_refused_unless_the_user_vouches_for_it(server):
+    server.card["root"] = "/elsewhere/model"
+    with pytest.raises(BadInput, match=r"serves alias .from /elsewhere/model., not"):
+        server.run()
+    assert_whole(server.run("engine.served_name=alias"))
+
+
+@pytest.mark.parametrize(
+    ("source", "same"),
+    [
+        ("Org/Name", True),
+        ("/data/Name", True),
+        ("/hub/models--org--name/snapshots/abc", True),
+        ("other/name", False),
+        ("org/name-awq", False),
+    ],
+)
+def test_a_hub_model_is_known_by_its_source(source, same):
+    assert _is_same_model(source, "org/name") == same
+
+
+def test_the_servers_length_limit_is_checked(server, console):
+    server.card["max_model_len"] = 20
+    with pytest.raises(BadInput, match="restart it with a larger --max-model-len"):
+        server.run()
+    server.card["max_model_len"] = 100
+    server.run()
+    assert len(server.bodies[0]["prompt"]) + server.bodies[0]["max_tokens"] == 100
+    assert "too little for whole answers" in console.file.getvalue()
+
+
+def test_a_quantised_cache_must_be_accepted(server):
+    server.cache_dtype = "fp8"
+    with pytest.raises(BadInput, match=r"vllm.kv_cache_dtype=fp8"):
+        server.run()
+    assert_whole(server.run("vllm.kv_cache_dtype=fp8"))
+
+
+def test_a_finished_run_needs_no_server_and_a_new_one_waits_only_so_long(server):
+    first = server.run()
+    server.shutdown()
+    server.server_close()
+    assert server.run("engine.wait=1s").tasks == first.tasks
+    with pytest.raises(BadInput, match="No server is ready"):
+        server.run("engine.wait=1s", "sampling.seed=5")

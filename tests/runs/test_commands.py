@@ -1,0 +1,125 @@
+"""The command line and the Python functions, on runs that the simulated engine has finished."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import evalrun
+from benchmarks.stand_in import write_weights
+from evalrun.cli.main import COMMANDS, execute
+
+
+def arguments(bench):
+    folder = bench.folder
+    base = ["task=lcb", f"data.lcb={folder}/problems.jsonl", "hardware=cpu", f"output_dir={folder}/outputs"]
+    return [*base, "samples=2", "sampling.max_new_tokens=128"]
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_json_is_all_that_stdout_gets(bench, capsys):
+    expected = bench.run().to_json()
+    for command in ([f"model={bench.folder}/model", *arguments(bench)], ["resume", str(bench.run_dir)]):
+        assert execute([*command, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out) == expected
+
+
+def test_resume_takes_changes_and_refuses_those_to_the_answers(bench, capsys):
+    bench.run()
+    assert execute(["resume", str(bench.run_dir), "limit=2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tasks"]["lcb"]["problems"] == 2
+    assert execute(["resume", str(bench.run_dir), "sampling.top_p=0.5"]) == 2
+    assert "sampling.top_p is 0.5, and was 0.95" in capsys.readouterr().err
+
+
+def test_a_sweep_goes_past_a_failure_and_ends_in_one_table(bench, capsys):
+    bench.run()
+    write_weights(shutil.copytree(bench.folder / "model", bench.folder / "later"), 1)
+    bench.run(f"model={bench.folder}/later")
+    (bench.folder / "broken").mkdir()
+    models = ",".join(str(bench.folder / name) for name in ("model", "broken", "later"))
+    assert execute(["--multirun", f"model={models}", *arguments(bench), "--json"]) == 2
+    printed = capsys.readouterr()
+    first, broken, last = json.loads(printed.out)["runs"]
+    assert (first["results"]["model"], last["results"]["model"], last["results"]["complete"]) == (
+        "model",
+        "later",
+        True,
+    )
+    assert "config.json" in broken["error"]
+    assert printed.err.count("pass@1 in %") == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("model=smollm2-135m task=aime24 data.aime24=/nowhere.jsonl", "no file or folder at /nowhere.jsonl"),
+        ("model=r1-distill-70b task=lcb", "hardware="),
+        ("model=smollm2-135m task=demo vllm.max_num_seq=1", "Did you mean max_num_seqs"),
+        ("model=smollm2-135m task=demo engine=server", "engine.url="),
+        ("model=smollm2-135m task=demo engine=server engine.url=http://me:secret@localhost", "VLLM_API_KEY"),
+        ("task=demo", "No model was given"),
+        ("model=smollm2-135m", "No task was given"),
+        ("paln task=lcb", "Did you mean plan"),
+        ("resume /nowhere", "not a run folder"),
+        ("model=\x1b[2Jx task=demo", "\\x1b[2J"),
+    ],
+)
+def test_bad_input_is_one_message_and_exit_2(command, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert execute(command.split()) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err.splitlines()[-1] and "secret" not in printed.err
+    assert not printed.out and not list(tmp_path.iterdir())
+
+
+def test_help_has_examples_and_loads_nothing_heavy():
+    output = python(
+        "import contextlib, sys\n"
+        "from evalrun.cli.main import COMMANDS, execute\n"
+        "for argv in [[]] + [[name] for name in COMMANDS]:\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        execute([*argv, '--help'])\n"
+        "print(sorted(sys.modules.keys() & {'hydra', 'pydantic', 'numpy', 'rich', 'torch'}))"
+    )
+    assert output.count("examples:") == len(COMMANDS) + 1
+    assert output.endswith("[]\n")
+
+
+def test_python_takes_the_same_settings_from_any_thread(bench):
+    expected, found = bench.run(), []
+    keywords = {"model": bench.folder / "model", "task": ["lcb"], "data": {"lcb": bench.folder / "problems.jsonl"}}
+    keywords |= {"output_dir": bench.folder / "outputs", "sampling": {"max_new_tokens": 128}, "schedule": "off"}
+    thread = threading.Thread(
+        target=lambda: found.append(evalrun.run("samples=2", "hardware=cpu", quiet=True, **keywords))
+    )
+    thread.start()
+    thread.join()
+    assert found == [expected] and evalrun.load(bench.run_dir) == expected
+    plan = evalrun.plan(model="r1-distill-1.5b", task="lcb", hardware="h100", samples=3, vllm={"enforce_eager": True})
+    assert isinstance(plan, evalrun.Plan) and (plan.samples, plan.engine_args["enforce_eager"]) == ({"lcb": 3}, True)
+    with pytest.raises(evalrun.BadInput, match="Did you mean samples"):
+        evalrun.plan(model="r1-distill-1.5b", task="lcb", sample=3)
+
+
+def test_python_leaves_the_callers_process_as_it_was(bench):
+    bench.run()
+    output = python(f"""
+import asyncio, logging, signal, sys, evalrun
+def state():
+    root = logging.getLogger()
+    return root.level, root.handlers[:], [signal.getsignal(n) for n in signal.Signals], sys.get_int_max_str_digits()
+async def cell():
+    before = state()
+    results = evalrun.run("grading=lighteval", *{arguments(bench)}, model={str(bench.folder / "model")!r})
+    print(results.complete, results.grading, state() == before)
+asyncio.run(cell())
+""")
+    assert output == "True lighteval True\n"
