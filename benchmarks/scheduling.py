@@ -51,7 +51,7 @@ TUNED_ON = (
     Case("r1-distill-32b", "h200", "aime24_datarus-r1-14b", 32),
     Case("r1-distill-8b", "a100-40gb", "math_500_exaone-32b", 4),
 )
-HELD_OUT = (
+OTHERS = (
     Case("r1-distill-14b", "h100", "aime24_qwen3-0.6b", 32),
     Case("r1-distill-1.5b", "l4", "aime24_qwen3-0.6b", 16),
     Case("r1-distill-7b", "l40s", "math_500_nemotron-9b", 4),
@@ -60,6 +60,9 @@ HELD_OUT = (
     Case("r1-distill-14b", "a100-80gb", "gpqa_gpt-oss-20b", 16),
     Case("r1-distill-7b", "h100", "aime24_qwen3-0.6b", 32, loop_share=0.3),
     Case("r1-distill-8b", "a100-80gb", "math_500_nemotron-9b", 4, loop_share=0.2),
+    Case("r1-distill-70b", "mi300x", "aime24_qwen3-0.6b", 16),
+    Case("r1-distill-8b", "h100-pcie", "gpqa_gpt-oss-20b", 8),
+    Case("r1-distill-14b", "h200", "gpqa_gpt-oss-20b", 8, loop_share=0.25),
 )
 
 
@@ -112,15 +115,15 @@ def compare_priors(cases: Sequence[Case], traces: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
-    parser.add_argument("--only", choices=["tuned", "held-out", "priors"])
+    parser.add_argument("--only", choices=["tuned", "others", "priors"])
     options = parser.parse_args()
     met = True
     if options.only in (None, "tuned"):
         print("\nSimulated time over the floor (recomputed over generated tokens), on the set-ups used for tuning\n")
         met &= compare_policies(TUNED_ON, options.traces, time_slack=0)
-    if options.only in (None, "held-out"):
+    if options.only in (None, "others"):
         print("\nThe same on other traces and cards, with 1% more slack on time\n")
-        met &= compare_policies(HELD_OUT, options.traces, time_slack=0.01)
+        met &= compare_policies(OTHERS, options.traces, time_slack=0.01)
     if options.only in (None, "priors"):
         print("\nSimulated time of adaptive with a wrong length profile, over its time with the task's own\n")
         compare_priors(TUNED_ON, options.traces)

@@ -41,3 +41,11 @@ def test_nor_when_every_sample_runs_to_its_limit_and_starts_late(fidelity, polic
     setup = fidelity.scaled_setup([[300] * 4] * 12, fidelity.Scale(700, 300, 5600))
     real = fidelity.on_vllm(setup, policy, fidelity.Lag(5, 30, overlapped=True))
     assert (real.generated_tokens, real.preemptions) == (48 * 300, 0)
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "strict", "stock"])
+def test_a_cache_of_48_blocks_is_enough_for_our_schedules_only(fidelity, policy):
+    setup = fidelity.scaled_setup([[80] * 2] * 12, fidelity.Scale(50, 80, 48 * 16))
+    real = fidelity.on_vllm(setup, policy, fidelity.LAGS[0])
+    assert (real.preemptions > 0) == (policy == "stock")
+    assert real.steps < 24 * 80 / 4

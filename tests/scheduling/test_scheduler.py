@@ -58,6 +58,13 @@ def test_a_wrong_prior_costs_little(factor):
     assert wrong.seconds < 1.05 * right.seconds
 
 
+def test_recomputation_stays_bounded_where_it_would_pay():
+    lengths = ids(log_normal(40, 16, 1000, loops=0.2))
+    free = replace(COST, token_compute_seconds=0, attention_pair_seconds=0)
+    record = run("adaptive", Capacity(16_000, 16, 256), lengths, drafts_of(lengths, 40, 4000), RIGHT, 32, free)
+    assert 0.1 < record.recomputed_tokens / sum(min(tokens, 4000) for tokens in lengths.values()) < 0.2
+
+
 def test_dear_recomputation_makes_adaptive_more_careful():
     lengths = ids(log_normal(40, 8, 1000))
     cheap, dear = (
