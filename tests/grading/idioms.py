@@ -42,6 +42,7 @@ CORRECT = {
     "fast io": f"{FAST_IO}{SUM}print(total)",
     "atexit": f"import atexit\n{SUM}atexit.register(print, total)",
     "__del__": f"{SUM}class Late:\n    def __del__(self): print(total)\nlate = Late()",
+    "own stream": f"{SUM}import io\nclass Out(io.IOBase):\n    def flush(self): print(total)\nout = Out()",
     "unjoined thread": f"import threading\n{MAIN}threading.Timer(0.05, main).start()",
     "thread with a stack": f"import threading\n{MAIN}threading.stack_size(1 << 30)\nthreading.Timer(0, main).start()",
     "thread pool": f"import concurrent.futures as f\n{MAIN}f.ThreadPoolExecutor().submit(main)",

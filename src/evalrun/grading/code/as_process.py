@@ -31,17 +31,21 @@ _BUFFERS = {io.TextIOWrapper, io.BufferedWriter}
 _THREAD_STACK_BYTES = 16 << 20
 
 
-def _implicit_names() -> dict[str, Any]:
+def _with_preamble(name: str) -> ModuleType:
     names: dict[str, Any] = {}
-    for module in (*_IMPLICIT.split(), "builtins", "typing"):
-        exec(f"from {module} import *", names)
+    for source in (*_IMPLICIT.split(), "builtins", "typing"):
+        exec(f"from {source} import *", names)
     exec(f"import {', '.join(_IMPLICIT.split())}", names)
+    module = ModuleType(name)
     # Copies of the built-ins would hide a program's changes to them.
-    return {name: value for name, value in names.items() if getattr(builtins, name, names) is not value}
+    vars(module).update({key: value for key, value in names.items() if getattr(builtins, key, names) is not value})
+    vars(module).update(__file__=FILE_NAME, __builtins__=builtins)
+    return module
 
 
 site.setquit()
-_NAMES = _implicit_names()
+# Made before the fork: filling a module in a child would copy every page that holds one of these values.
+_modules = {name: _with_preamble(name) for name in ("__main__", "solution")}
 # Taken now, because a program may replace what is in the module.
 _dumps, _loads, _exit = json.dumps, json.loads, os._exit
 
@@ -77,13 +81,14 @@ def _run() -> int:
 
 
 def _start(name: str) -> list[io.TextIOWrapper]:
+    sys.modules[name] = _modules.pop(name)
     streams: list[io.TextIOWrapper] = []
     for fd, stream_name in enumerate(("stdin", "stdout", "stderr")):
         errors = "backslashreplace" if fd == 2 else "surrogateescape"
         binary = os.fdopen(fd, "wb" if fd else "rb", closefd=False)
         streams.append(io.TextIOWrapper(binary, "utf-8", errors, newline="\n", line_buffering=fd == 2))
         streams[-1].mode = "w" if fd else "r"  # type: ignore[misc]
-        _NAMES[stream_name] = vars(sys)[stream_name] = vars(sys)[f"__{stream_name}__"] = streams[-1]
+        vars(sys.modules[name])[stream_name] = vars(sys)[stream_name] = vars(sys)[f"__{stream_name}__"] = streams[-1]
     sys.argv[:] = [FILE_NAME]
     sys.setrecursionlimit(_RECURSION_LIMIT)
     sys.set_int_max_str_digits(INTEGER_DIGITS)
@@ -92,8 +97,6 @@ def _start(name: str) -> list[io.TextIOWrapper]:
     threading.excepthook = lambda failure: _describe(failure.exc_value)
     # The same answer gets the same verdict each time.
     random.seed(0)
-    sys.modules[name] = ModuleType(name)
-    vars(sys.modules[name]).update(_NAMES, __file__=FILE_NAME, __builtins__=builtins)
     return streams
 
 
@@ -156,11 +159,14 @@ def _finish(name: str, streams: list[io.TextIOWrapper]) -> None:
     _flush(sys.stdout, streams[1])
     # Held back from the collection, which may close a file before the buffer above it.
     buffers = [value for value in gc.get_objects() if type(value) in _BUFFERS]
-    module = weakref.ref(sys.modules.pop(name))
-    sys.stdout = streams[1]
-    gc.collect()
-    if survivor := module():
-        vars(survivor).clear()
+    # A class of the program's own may write its output when it is destroyed.
+    if any(kind.__module__ == name and hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
+        module = weakref.ref(sys.modules.pop(name))
+        sys.stdout = streams[1]
+        gc.unfreeze()
+        gc.collect()
+        if survivor := module():
+            vars(survivor).clear()
     _flush(*buffers)
 
 

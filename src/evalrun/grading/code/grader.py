@@ -27,15 +27,11 @@ _RUNNERS = {"final": ("as_process", 1 << 30), "lighteval": ("as_lighteval", 8 <<
 
 class CodeGrader:
     def __init__(self, setup: Setup) -> None:
-        assert setup.confinement is not None
-        self._options, self._grading = setup.options, setup.grading
+        self._options, self._grading, self._confinement = setup.options, setup.grading, setup.confinement
         sys.set_int_max_str_digits(INTEGER_DIGITS)
-        runner, stack_bytes = _RUNNERS[setup.grading]
-        memory_bytes = int(setup.options.memory_gib * 2**30)
-        self._sandbox = Sandbox(
-            f"{__package__}.{runner}", setup.confinement, memory_bytes=memory_bytes, stack_bytes=stack_bytes
-        )
         self._held: dict[StoredTests, Cases] = {}
+        self._sandboxes: dict[bool, Sandbox] = {}
+        self._sandbox(numpy=False)
 
     def grade(self, job: Job, text: str) -> Finding:
         try:
@@ -49,6 +45,20 @@ class CodeGrader:
             return finding if code.strip() or finding.outcome == "correct" else _NO_CODE
         except BadTests as error:
             return Finding("ungraded", str(error))
+
+    def _sandbox(self, *, numpy: bool) -> Sandbox:
+        """numpy takes too long to import for every test, and slows every fork, so its users get their own server."""
+        if numpy not in self._sandboxes:
+            assert self._confinement is not None
+            runner, stack_bytes = _RUNNERS[self._grading]
+            self._sandboxes[numpy] = Sandbox(
+                f"{__package__}.{runner}",
+                self._confinement,
+                memory_bytes=int(self._options.memory_gib * 2**30),
+                stack_bytes=stack_bytes,
+                packages=["sortedcontainers", "numpy"] if numpy else ["sortedcontainers"],
+            )
+        return self._sandboxes[numpy]
 
     def _cases(self, tests: StoredTests | None) -> Cases:
         """Only the latest problem's tests are held, so memory does not grow with the data set."""
@@ -69,7 +79,8 @@ class CodeGrader:
         seconds, tolerance = self._options.time_limit, self._options.float_tolerance
         limits = Limits(seconds, _SLEEP_FACTOR * seconds, _OUTPUT_BYTES + 2 * len(case.output))
         request = json.dumps({"code": code, "function": function, "arguments": case.input if function else ""})
-        run = self._sandbox.run(request.encode(), b"" if function else case.input.encode(errors="replace"), limits)
+        stdin = b"" if function else case.input.encode(errors="replace")
+        run = self._sandbox(numpy="numpy" in code).run(request.encode(), stdin, limits)
         if failure := _failure(run, limits):
             if function:
                 _parse_test(*filter(str.strip, case.input.split("\n")))
@@ -90,7 +101,7 @@ class CodeGrader:
         request = f"{json.dumps({'code': code, 'seconds': seconds})}\n{json.dumps(tests)}".encode()
         overall_seconds = math.ceil((seconds + 1) * len(inputs) + 5)
         limits = Limits(overall_seconds, overall_seconds, _OUTPUT_BYTES)
-        run = self._sandbox.run(request, b"", limits)
+        run = self._sandbox(numpy="numpy" in code).run(request, b"", limits)
         return _failure(run, limits) or _read_codes(run.report)
 
 

@@ -69,12 +69,24 @@ class Run:
 
 
 class Sandbox:
-    """`runner` names the module that runs in each child. The server ends with the thread that starts it."""
+    """`runner` names the module that runs in each child, and `packages` are imported beforehand.
 
-    def __init__(self, runner: str, confinement: Confinement, *, memory_bytes: int, stack_bytes: int) -> None:
+    The server ends with the thread that starts it.
+    """
+
+    def __init__(
+        self,
+        runner: str,
+        confinement: Confinement,
+        *,
+        memory_bytes: int,
+        stack_bytes: int,
+        packages: Sequence[str] = (),
+    ) -> None:
         self._scratch = Path(mkdtemp(prefix="scratch-", dir=confinement.folder))
         setup = {
             "runner": runner,
+            "packages": list(packages),
             "level": confinement.level,
             "private": [str(path) for path in confinement.private],
             "memory_bytes": memory_bytes,

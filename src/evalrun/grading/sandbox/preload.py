@@ -9,24 +9,23 @@ from pathlib import Path
 
 NOT_PRELOADED = "cannot be imported where the kernel lacks Landlock"
 
-_LIBRARIES = ("numpy", "sortedcontainers")
 # Spack and Nix keep the C libraries behind these in folders of their own, which a program cannot read.
-_LINKED = "binascii ctypes decimal hashlib zlib"
+_LINKED = "binascii ctypes decimal zlib"
 _STANDARD = """
     __future__ _strptime abc array ast atexit base64 binascii bisect calendar cmath codecs collections.abc
     concurrent.futures.thread contextlib copy csv ctypes dataclasses datetime decimal difflib doctest encodings.ascii
     encodings.latin_1 encodings.utf_8_sig enum faulthandler fcntl fileinput fnmatch fractions functools gc graphlib
-    heapq inspect itertools keyword locale logging math mmap numbers operator pathlib pickle platform pprint queue
-    random re resource secrets select signal statistics string struct textwrap threading time timeit traceback
-    types typing unicodedata unittest uuid warnings weakref zlib
-    numpy.fft numpy.linalg numpy.ma numpy.polynomial numpy.random
+    hashlib heapq inspect itertools keyword locale logging math mmap numbers operator pathlib pickle platform pprint
+    queue random re resource secrets select signal statistics string struct textwrap threading time timeit traceback
+    types typing unicodedata unittest uuid warnings weakref zlib numpy.fft numpy.linalg numpy.ma numpy.polynomial
+    numpy.random
 """
 
 
-def common_modules() -> list[Path]:
-    """Import the libraries that every program may count on, and return their folders."""
+def packages(names: Sequence[str]) -> list[Path]:
+    """Import the packages that programs may count on, and return their folders."""
     _import_all(_LINKED)
-    return [Path(importlib.import_module(name).__path__[0]) for name in _LIBRARIES]
+    return [Path(importlib.import_module(name).__path__[0]) for name in names]
 
 
 def instead_of_files() -> None:

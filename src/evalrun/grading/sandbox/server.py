@@ -37,7 +37,7 @@ class _Server:
         self._runner = importlib.import_module(setup["runner"])
         self._memory_bytes: int = setup["memory_bytes"]
         self._guards: list[landlock.Ruleset | seccomp.Filter] = []
-        packages = preload.common_modules()
+        packages = preload.packages(setup["packages"])
         folders = readable.import_folders()
         if setup["level"] == "landlock+seccomp":
             paths = readable.readable_paths(packages, map(Path, setup["private"]))
