@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from evalrun.errors import EvalrunError
-from evalrun.reporting.scores import TaskScore, score_task
-from evalrun.samples import Grading, SampleId, Verdict
-from evalrun.store.contents import Contents, read_contents
+from evalrun.reporting.provenance import made_with
+from evalrun.reporting.stored_run import StoredRun, finished_rounds, usable_verdicts
+from evalrun.reporting.task_result import TaskResult, task_results
+from evalrun.samples import Grading, SampleId
+from evalrun.store.contents import Contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pretty
-from evalrun.store.records import FORMAT, Start, TaskTarget
+from evalrun.store.records import FORMAT
+
+__all__ = ["Results", "finished_rounds", "read_results", "require_complete", "usable_verdicts", "write_results"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,9 @@ class Results:
     model: str
     grading: Grading
     complete: bool
-    tasks: Mapping[str, TaskScore]
+    cut_by_budget: bool
+    """Nothing is missing but rounds for which the budget had no room."""
+    tasks: Mapping[str, TaskResult]
     engine: EngineTotals
     missing: int
     """Samples without an answer."""
@@ -40,11 +46,13 @@ class Results:
     """Answers without a verdict."""
     set_aside: Mapping[SampleId, str]
     confinement: tuple[str, ...]
+    made_with: Mapping[str, Mapping[str, Any]]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "complete": self.complete,
+            "cut_by_budget": self.cut_by_budget,
             "run_dir": str(self.run_dir),
             "model": self.model,
             "grading": self.grading,
@@ -57,26 +65,32 @@ class Results:
                 for (task, problem, number), reason in self.set_aside.items()
             ],
             "confinement": list(self.confinement),
+            **self.made_with,
         }
 
 
 def read_results(folder: RunFolder, contents: Contents | None = None) -> Results:
-    start, contents = folder.start(), contents or read_contents(folder)
-    verdicts = usable_verdicts(start, contents)
+    return results_of(StoredRun.read(folder, contents))
+
+
+def results_of(run: StoredRun) -> Results:
+    start, contents = run.start, run.contents
     wanted = start.sample_ids()
-    answered = [sample for sample in wanted if sample in contents.answers]
-    ungraded = sum(sample not in verdicts for sample in answered)
+    missing = {sample for sample in wanted if sample not in contents.answers}
+    ungraded = sum(sample not in run.verdicts for sample in wanted) - len(missing)
     return Results(
-        run_dir=folder.path,
-        model=start.settings["model"]["name"],
+        run_dir=run.folder.path,
+        model=run.model,
         grading=start.grading,
-        complete=len(answered) == len(wanted) and not ungraded,
-        tasks={task: _score(task, target, contents, verdicts) for task, target in start.tasks.items()},
+        complete=not missing and not ungraded,
+        cut_by_budget=bool(missing) and not ungraded and missing <= contents.beyond_budget(),
+        tasks=task_results(run),
         engine=_engine_totals(contents),
-        missing=len(wanted) - len(answered),
+        missing=len(missing),
         ungraded=ungraded,
         set_aside={sample: contents.set_aside[sample] for sample in wanted if sample in contents.set_aside},
         confinement=tuple(sorted(contents.confinement)),
+        made_with=made_with(run),
     )
 
 
@@ -84,33 +98,6 @@ def write_results(folder: RunFolder) -> Results:
     results = read_results(folder)
     folder.write_derived("results.json", pretty(results.to_json()))
     return results
-
-
-def usable_verdicts(start: Start, contents: Contents) -> dict[SampleId, Verdict]:
-    """Under the grading that was asked for, and without the grader's own failures."""
-    verdicts = contents.verdicts(start.grading, start.grading_rules)
-    return {sample: verdict for sample, verdict in verdicts.items() if verdict.correct is not None}
-
-
-def finished_rounds(task: str, target: TaskTarget, verdicts: Mapping[SampleId, Verdict]) -> list[list[SampleId]]:
-    """For each problem, its samples of the rounds in which every problem has a verdict.
-
-    The first samples to finish are the short ones, which are right more often, so a part of a round is never scored.
-    """
-    rounds = [
-        number
-        for number in range(target.samples)
-        if all(SampleId(task, problem, number) in verdicts for problem in target.problems)
-    ]
-    return [[SampleId(task, problem, number) for number in rounds] for problem in target.problems]
-
-
-def _score(task: str, target: TaskTarget, contents: Contents, verdicts: Mapping[SampleId, Verdict]) -> TaskScore:
-    rows = finished_rounds(task, target, verdicts)
-    return score_task(
-        [[bool(verdicts[sample].correct) for sample in row] for row in rows],
-        [[contents.answers[sample].entry.finish_reason == "length" for sample in row] for row in rows],
-    )
 
 
 def _engine_totals(contents: Contents) -> EngineTotals:
@@ -124,6 +111,9 @@ def _engine_totals(contents: Contents) -> EngineTotals:
 
 
 def require_complete(results: Results) -> None:
+    """A run that did all that its budget allowed has done what was asked."""
+    if results.cut_by_budget:
+        return
     faults = []
     if results.set_aside:
         faults.append(f"{len(results.set_aside)} samples kill the engine and were set aside (see results.json)")

@@ -113,9 +113,9 @@ def read_status(folder: RunFolder) -> RunStatus:
     contents, tasks = _counter(folder.path, folder.manifest.created).count(start)
     cut_by_budget = False
     if not workers:
-        beyond = contents.beyond_budget(start.time)
         ungraded = sum(task.wanted - task.graded for task in tasks.values())
-        cut_by_budget = 0 < ungraded == len(beyond)
+        beyond = contents.beyond_budget()
+        cut_by_budget = bool(beyond) and 0 < ungraded == len(beyond.intersection(start.sample_ids()))
         state = "finished" if cut_by_budget or not ungraded else "interrupted"
     return RunStatus(folder.path, start.settings["model"]["name"], state, tasks, workers, cut_by_budget)
 

@@ -51,12 +51,12 @@ class Contents:
             if entry.grading == grading and entry.rules == rules
         }
 
-    def beyond_budget(self, since: float) -> set[SampleId]:
+    def beyond_budget(self) -> set[SampleId]:
         """The samples that workers have left out for lack of time, and that nobody has gone back to."""
         return {
             sample
             for entry in self.left_out
-            if entry.time >= since and self.answers.keys().isdisjoint(entry.samples)
+            if self.answers.keys().isdisjoint(entry.samples)
             for sample in entry.samples
         }
 

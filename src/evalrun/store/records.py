@@ -67,6 +67,8 @@ class StoredProblem(Record, frozen=True):
     gold: list[str]
     tags: dict[str, str]
     erratum: str | None = None
+    query: str | None = None
+    """The question before the chat template."""
 
 
 class AnswerText(Record, frozen=True):

@@ -1,0 +1,80 @@
+"""How often the 95% intervals hold the true score, on recorded verdicts: python -m benchmarks.coverage TRACES
+
+A trace's problems are the population. Each trial draws problems from it, and samples from each problem's own.
+The exit code is 1 if a target is missed.
+"""
+
+import argparse
+import gzip
+import itertools
+import json
+import math
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalrun.reporting.intervals import Z95, Interval, difference_interval, score_interval
+
+Rates = NDArray[np.float64]
+_TRIALS = 2000
+_SAMPLES = (1, 4, 16, 64)
+_LEAST_COVERAGE, _MOST_WIDTH = 0.93, 1.3
+
+
+def wilson_width(mean: float, problems: int) -> float:
+    return 2 * Z95 * math.sqrt(mean * (1 - mean) * problems + Z95**2 / 4) / (problems + Z95**2)
+
+
+def score_coverage(rates: Rates, problems: int, samples: int, trials: int = _TRIALS) -> tuple[float, float]:
+    """The coverage, and the mean width over that of Wilson's interval."""
+    draw = np.random.default_rng(0)
+    runs = (draw.binomial(samples, draw.choice(rates, (trials, problems))) / samples).tolist()
+    intervals = [score_interval(run) for run in runs]
+    width = fmean(high - low for low, high in intervals) / fmean(wilson_width(fmean(run), problems) for run in runs)
+    return _held(intervals, rates.mean()), width
+
+
+def difference_coverage(a: Rates, b: Rates, problems: int, samples: int, trials: int = _TRIALS) -> float:
+    draw = np.random.default_rng(0)
+    chosen = draw.integers(len(a), size=(trials, problems))
+    runs = (draw.binomial(samples, b[chosen]) - draw.binomial(samples, a[chosen])) / samples
+    return _held([difference_interval(run, samples) for run in runs.tolist()], (b - a).mean())
+
+
+def _held(intervals: list[Interval], truth: float) -> float:
+    return fmean(low <= truth <= high for low, high in intervals)
+
+
+def _read_rates(file: Path) -> Rates:
+    with gzip.open(file) as lines:
+        return np.array([fmean(json.loads(line)["correct"]) for line in lines])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", type=Path)
+    files = sorted(parser.parse_args().traces.glob("*.jsonl.gz"))
+    if not (traces := {file.name.removesuffix(".jsonl.gz"): _read_rates(file) for file in files}):
+        parser.error("the folder has no *.jsonl.gz")
+    head = f"| Problems | {' | '.join(f'n={samples}' for samples in _SAMPLES)} |\n|---{'|--:' * (1 + len(_SAMPLES))}|"
+    met = True
+    print(f"Coverage of a score (mean width over Wilson's)\n\n| Trace {head}")
+    for name, rates in traces.items():
+        for problems in sorted({30, len(rates)}):
+            found = [score_coverage(rates, problems, samples) for samples in _SAMPLES]
+            met &= all(coverage >= _LEAST_COVERAGE and width <= _MOST_WIDTH for coverage, width in found)
+            print(f"| {name} | {problems} | {' | '.join(f'{c:.1%} ({w:.2f})' for c, w in found)} |", flush=True)
+    print(f"\nCoverage of a paired difference\n\n| Traces {head}")
+    for (name, a), (other, b) in itertools.combinations(traces.items(), 2):
+        if name.rpartition("_")[0] == other.rpartition("_")[0] and len(a) == len(b):
+            for problems in sorted({30, len(a)}):
+                cells = (f"{difference_coverage(a, b, problems, samples):.1%}" for samples in _SAMPLES)
+                print(f"| {name}, {other.rpartition('_')[2]} | {problems} | {' | '.join(cells)} |", flush=True)
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()

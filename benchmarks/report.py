@@ -1,0 +1,69 @@
+"""The size and speed of report.html and of `evalrun status` on large runs: python -m benchmarks.report
+
+The exit code is 1 if a target is missed.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.report_browser import find_chromium, open_browser
+from benchmarks.report_example import made_up_problems, write_example
+from benchmarks.report_runs import MadeProblem, MadeSample, write_run
+from evalrun.config.compose import load_settings
+from evalrun.reporting.html.report import write_report
+from evalrun.reporting.status import read_status
+from evalrun.store.records import Tally
+
+_MOST_MEGABYTES, _MOST_SECONDS = 20, 2
+_TRIES = 3
+
+
+def measure_report(scratch: Path, chromium: str) -> bool:
+    folder = write_example(scratch / "long", {"lcb": made_up_problems(268, 16, "If a[i] < n then\nwait, so ")})
+    began = time.perf_counter()
+    report = write_report(folder)
+    writing_seconds, megabytes = time.perf_counter() - began, report.stat().st_size / 1e6
+    tries = []
+    for _ in range(_TRIES):
+        with open_browser(chromium) as page:
+            began = time.perf_counter()
+            page.open(report)
+            assert page.evaluate("document.querySelectorAll('.problem').length")
+            tries.append(time.perf_counter() - began)
+    print(f"report.html, 4,288 long samples: {megabytes:.1f} MB, written in {writing_seconds:.1f} s")
+    print(f"  opened and drawn in {', '.join(f'{seconds:.2f}' for seconds in tries)} s")
+    return megabytes < _MOST_MEGABYTES and min(tries) < _MOST_SECONDS
+
+
+def measure_status(scratch: Path) -> bool:
+    """With a tally for each answer, which is the most that a run writes."""
+    settings = load_settings(["model=r1-distill-1.5b", "hardware=h100", "task=math_500", f"output_dir={scratch}"])
+    problems = [MadeProblem(str(number), [MadeSample("correct", extracted="1")] * 86) for number in range(500)]
+    tallies = [Tally(time=time.time(), generated_tokens=n, steps=n, used_tokens=n, running=9) for n in range(43_000)]
+    folder = write_run(scratch / "many", settings, {"math_500": problems}, tallies)
+    tries = []
+    for _ in range(_TRIES):
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "evalrun", "status", folder.path], check=True, capture_output=True)
+        tries.append(time.perf_counter() - began)
+    read_status(folder)
+    began = time.perf_counter()
+    read_status(folder)
+    print(f"evalrun status, 43,000 samples: {', '.join(f'{seconds:.2f}' for seconds in tries)} s")
+    print(f"  a repeated read, as for the live display: {1000 * (time.perf_counter() - began):.0f} ms")
+    return min(tries) < _MOST_SECONDS
+
+
+def main() -> None:
+    if not (chromium := find_chromium()):
+        sys.exit("Chromium is not on PATH.")
+    with tempfile.TemporaryDirectory() as scratch:
+        met = [measure_report(Path(scratch), chromium), measure_status(Path(scratch))]
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""`evalrun compare`: the paired difference of two runs, and what differs in their set-up."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalrun.cli.options import Parser
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "compare",
+        "Compare two runs on the problems that they share: B less A with its 95% interval, the problems that\n"
+        "changed most, and every difference in settings, versions, hardware and speed.",
+        ["evalrun compare outputs/base/aime24-3f9a01c2 outputs/tuned/aime24-77b0e4d1"],
+    )
+    parser.add_argument("a", metavar="A", type=Path, help="the run folder to compare against")
+    parser.add_argument("b", metavar="B", type=Path, help="the other run folder")
+    options = parser.read(argv)
+    from evalrun.cli.output import print_json, stdout
+    from evalrun.reporting.comparison import compare_runs
+    from evalrun.reporting.comparison_view import render_comparison
+    from evalrun.reporting.stored_run import StoredRun
+    from evalrun.store.folder import RunFolder
+
+    runs = (StoredRun.read(RunFolder.open(path.expanduser().absolute())) for path in (options.a, options.b))
+    comparison = compare_runs(*runs)
+    if options.json:
+        print_json(comparison.to_json())
+    else:
+        stdout().print(render_comparison(comparison))

@@ -1,0 +1,52 @@
+"""`evalrun export`: a run's samples as JSONL, or in lighteval's or LiveCodeBench's format."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalrun.cli.options import Parser
+from evalrun.errors import BadInput, EvalrunError
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "export",
+        "jsonl: a line for each stored sample, on stdout.\n"
+        "lighteval: its results JSON and details Parquet, in RUN/results and RUN/details.\n"
+        "livecodebench: the input of its custom evaluator, in RUN.",
+        ["evalrun export RUN > samples.jsonl", "evalrun export RUN --format lighteval"],
+    )
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("--format", choices=["jsonl", "lighteval", "livecodebench"], default="jsonl")
+    options = parser.read(argv)
+    if options.json and options.format == "jsonl":
+        raise BadInput("--format jsonl prints a JSON document on each line already. Leave out --json.")
+    from evalrun.cli.output import print_json, stderr
+    from evalrun.reporting.exports.jsonl import sample_lines
+    from evalrun.reporting.exports.lighteval import export_lighteval
+    from evalrun.reporting.exports.livecodebench import export_livecodebench
+    from evalrun.reporting.results import results_of
+    from evalrun.reporting.results_view import partial_note
+    from evalrun.reporting.stored_run import StoredRun
+    from evalrun.reporting.text import printable
+    from evalrun.store.folder import RunFolder
+
+    run = StoredRun.read(RunFolder.open(options.run.expanduser().absolute()))
+    results = results_of(run)
+    try:
+        if options.format == "jsonl":
+            sys.stdout.writelines(sample_lines(run))
+            sys.stdout.flush()
+        else:
+            files = export_lighteval(run) if options.format == "lighteval" else export_livecodebench(run)
+            if options.json:
+                print_json({"files": [str(file) for file in files], "complete": results.complete})
+            else:
+                print(printable("\n".join(map(str, files))))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise EvalrunError(f"Cannot write the export: {error}. Mend that and try again.") from error
+    if not results.complete:
+        unfinished = "The run is not finished. Short answers end first, so a mean over these lines would be too high."
+        stderr().print(f"Warning: {unfinished if options.format == 'jsonl' else partial_note(results)}", soft_wrap=True)

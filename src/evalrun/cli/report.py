@@ -1,0 +1,34 @@
+"""`evalrun report`: a run's scores, and report.html."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalrun.cli.options import Parser
+from evalrun.errors import EvalrunError
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "report",
+        "Show a run's scores, and write results.json and report.html into its folder.\n"
+        "A run that is not finished is scored on its finished rounds, and marked partial.",
+        ["evalrun report outputs/r1-distill-1.5b/lcb-3f9a01c2"],
+    )
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    options = parser.read(argv)
+    from evalrun.cli.output import print_results, stderr
+    from evalrun.reporting.html.report import write_report
+    from evalrun.reporting.results import read_results, write_results
+    from evalrun.reporting.text import printable
+    from evalrun.store.folder import RunFolder
+
+    folder = RunFolder.open(options.run.expanduser().absolute())
+    try:
+        results, report = write_results(folder), write_report(folder)
+    except OSError as error:
+        print_results(read_results(folder), as_json=options.json)
+        raise EvalrunError(
+            f"Cannot write the report into {folder.path}: {error.strerror}. Mend that, or report on a copy of the run."
+        ) from error
+    print_results(results, as_json=options.json)
+    stderr().print(printable(f"Report: {report}"), soft_wrap=True)

@@ -1,0 +1,33 @@
+"""The input of LiveCodeBench's custom evaluator: a JSON list of question_id and code_list."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from evalrun.errors import BadInput
+from evalrun.grading.code.extract import extract_code
+from evalrun.grading.reasoning import opens_reasoning
+from evalrun.reporting.stored_run import StoredRun
+
+
+def export_livecodebench(run: StoredRun) -> list[Path]:
+    """A file for each coding task, with the programs of its finished rounds as the run's grading finds them."""
+    tasks = [task for task in run.start.tasks if run.kind(task) == "code"]
+    if not tasks:
+        raise BadInput(f"The run has no coding task, only {', '.join(run.start.tasks)}. Use --format jsonl.")
+    if not (tasks := [task for task in tasks if all(run.scored[task].values())]):
+        raise BadInput("The run has no finished round of a coding task. Go on with `evalrun resume`.")
+    return [
+        run.folder.write_derived(f"livecodebench{f'-{task}' * (len(tasks) > 1)}.json", _parts(run, task))
+        for task in tasks
+    ]
+
+
+def _parts(run: StoredRun, task: str) -> Iterator[bytes]:
+    yield b"["
+    # The evaluator pairs the list with its problems in the order of their ids.
+    for number, (problem, row) in enumerate(sorted(run.scored[task].items())):
+        is_open = opens_reasoning(run.problem(task, problem).prompt)
+        programs = [extract_code(s.answer.read().text, run.start.grading, reasoning_open=is_open) for s in row]
+        yield (b",\n" if number else b"\n") + json.dumps({"question_id": problem, "code_list": programs}).encode()
+    yield b"\n]\n"

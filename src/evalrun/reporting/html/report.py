@@ -1,0 +1,77 @@
+"""Writes report.html."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from evalrun.reporting import figures
+from evalrun.reporting.html.chart import Chart
+from evalrun.reporting.html.charts import engine_charts, task_charts
+from evalrun.reporting.html.excerpts import as_script_json, read_excerpts
+from evalrun.reporting.html.forecasts import forecasts
+from evalrun.reporting.provenance import set_up
+from evalrun.reporting.results import Results, results_of
+from evalrun.reporting.results_view import noise_verdict, partial_note
+from evalrun.reporting.stored_run import StoredRun
+from evalrun.reporting.text import duration, printable
+from evalrun.reporting.timeline import read_timeline
+from evalrun.store.folder import RunFolder
+
+REPORT = "report.html"
+_PAGE = resources.files("evalrun.reporting.html") / "page"
+
+
+def write_report(folder: RunFolder) -> Path:
+    run = StoredRun.read(folder)
+    results, timeline, excerpts = results_of(run), read_timeline(run.contents), read_excerpts(run)
+    script = (_PAGE / "problems.js").read_text("utf-8")
+    page = _template().generate(
+        results=results,
+        partial_note=partial_note(results),
+        day=datetime.fromtimestamp(folder.manifest.created, UTC).date(),
+        sampling=run.start.settings["sampling"],
+        timeline=timeline,
+        task_charts={task: _task_charts(run, results, task) for task in results.tasks},
+        engine_charts=engine_charts(timeline) if timeline else [],
+        forecasts=list(forecasts(run, results, timeline)),
+        set_up=set_up(run),
+        notes=excerpts.notes,
+        problems=Markup(as_script_json(excerpts.problems)),
+        answers=map(Markup, excerpts.answers),
+        style=Markup((_PAGE / "style.css").read_text("utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return folder.write_derived(REPORT, (part.encode() for part in page))
+
+
+def _task_charts(run: StoredRun, results: Results, task: str) -> list[Chart]:
+    if not (samples := [sample for row in run.scored[task].values() for sample in row]):
+        return []
+    limit_tokens = max(run.problem(task, problem).max_tokens for problem in run.scored[task])
+    return task_charts(samples, limit_tokens, results.tasks[task].pass_at_k)
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evalrun.reporting.html", "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": figures.percent,
+        "points": figures.points,
+        "counted": figures.counted,
+        "commas": "{:,.0f}".format,
+        "duration": duration,
+        "noise_verdict": noise_verdict,
+    }
+    return environment.get_template("report.html")

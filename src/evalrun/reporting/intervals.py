@@ -1,0 +1,48 @@
+"""95% intervals for a mean over problems: where the score on other problems like these would lie."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+Interval = tuple[float, float]
+Z95 = 1.959964
+_TAIL = 0.025
+
+
+def score_interval(rates: Sequence[float]) -> Interval:
+    """Gaffke's bound (2005) on each side, with its distribution matched by a Beta.
+
+    With one sample a problem this is Clopper and Pearson's exact interval. More samples pull the rates in from 0
+    and 1, and it narrows with their variance. Each side allows for one more problem at its extreme, so unlike a
+    t interval or a bootstrap it holds when the few hard problems happen to be missing.
+    """
+    mean = fmean(rates)
+    return min(mean, _lower_bound(rates)), max(mean, 1 - _lower_bound([1 - rate for rate in rates]))
+
+
+def difference_interval(differences: Sequence[float], samples: int) -> Interval:
+    """Student's interval for paired rates of `samples` each.
+
+    Half a problem is added on either side, as in Agresti and Min (2005), so that runs which happen to agree on
+    every problem do not claim certainty. With more samples, chance hides less, and those two lie nearer.
+    """
+    from scipy.special import stdtrit  # Slow to import, and `evalrun status` does not need it.
+
+    count, mean = len(differences), fmean(differences)
+    if count == 1:
+        return -1.0, 1.0
+    squares = sum((difference - mean) ** 2 for difference in differences) + 1 / samples + mean**2
+    half = float(stdtrit(count - 1, 1 - _TAIL)) * math.sqrt(squares / (count * (count - 1)))
+    return max(-1.0, mean - half), min(1.0, mean + half)
+
+
+def _lower_bound(rates: Sequence[float]) -> float:
+    from scipy.special import betaincinv
+
+    values = [*rates, 0.0]
+    if (mean := fmean(values)) < 1e-12:
+        return 0.0
+    # Of the values' mean under uniformly random weights.
+    variance = fmean((value - mean) ** 2 for value in values) / (len(values) + 1)
+    weight = mean * (1 - mean) / variance - 1
+    return float(betaincinv(mean * weight, (1 - mean) * weight, _TAIL))

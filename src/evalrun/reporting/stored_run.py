@@ -1,0 +1,92 @@
+"""A run as results, reports and exports see it: read once, and cut to the rounds that may be scored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from evalrun.samples import SampleId, Verdict
+from evalrun.store.answers import AnswerRef
+from evalrun.store.contents import Contents, read_contents
+from evalrun.store.folder import RunFolder
+from evalrun.store.records import Start, StoredProblem, TaskTarget
+
+
+class Scored(NamedTuple):
+    answer: AnswerRef
+    verdict: Verdict
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict.outcome == "correct"
+
+    @property
+    def tokens(self) -> int:
+        return self.answer.entry.tokens
+
+    @property
+    def truncated(self) -> bool:
+        return self.answer.entry.finish_reason == "length"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    start: Start
+    contents: Contents
+
+    @classmethod
+    def read(cls, folder: RunFolder, contents: Contents | None = None) -> Self:
+        return cls(folder, folder.start(), contents or read_contents(folder))
+
+    @property
+    def model(self) -> str:
+        return str(self.start.settings["model"]["name"])
+
+    @cached_property
+    def verdicts(self) -> dict[SampleId, Verdict]:
+        return usable_verdicts(self.start, self.contents)
+
+    @cached_property
+    def scored(self) -> dict[str, dict[str, list[Scored]]]:
+        """By task and problem, the samples of the finished rounds."""
+        answers = self.contents.answers
+        return {
+            task: {
+                problem: [Scored(answers[sample], self.verdicts[sample]) for sample in row]
+                for problem, row in zip(target.problems, finished_rounds(task, target, self.verdicts), strict=True)
+            }
+            for task, target in self.start.tasks.items()
+        }
+
+    def kind(self, task: str) -> str:
+        return str(self.start.settings["tasks"][task]["kind"])
+
+    def problem(self, task: str, problem: str) -> StoredProblem:
+        """A blank one if its record is damaged: scores do not depend on it."""
+        return self._problems.get((task, problem)) or StoredProblem(
+            task=task, problem=problem, digest="", prompt="", prompt_tokens=b"", max_tokens=0, gold=[], tags={}
+        )
+
+    @cached_property
+    def _problems(self) -> dict[tuple[str, str], StoredProblem]:
+        return self.folder.problems()
+
+
+def usable_verdicts(start: Start, contents: Contents) -> dict[SampleId, Verdict]:
+    """Under the grading that was asked for, and without the grader's own failures."""
+    verdicts = contents.verdicts(start.grading, start.grading_rules)
+    return {sample: verdict for sample, verdict in verdicts.items() if verdict.correct is not None}
+
+
+def finished_rounds(task: str, target: TaskTarget, verdicts: Mapping[SampleId, Verdict]) -> list[list[SampleId]]:
+    """For each problem, its samples of the rounds in which every problem has a verdict.
+
+    The first samples to finish are the short ones, which are right more often, so a part of a round is never scored.
+    """
+    rounds = [
+        number
+        for number in range(target.samples)
+        if all(SampleId(task, problem, number) in verdicts for problem in target.problems)
+    ]
+    return [[SampleId(task, problem, number) for number in rounds] for problem in target.problems]
