@@ -1,10 +1,13 @@
 """A run on this node."""
 
 from evalrun.config.settings import Settings
+from evalrun.launch.replicas import work_on_replicas
+from evalrun.launch.slurm.queue import require_not_queued
 from evalrun.reporting.live import Display
 from evalrun.reporting.results import Results
+from evalrun.runner.engine_start import OpenEngine, open_engine
 from evalrun.runner.run import run
 
 
-def run_on_this_node(settings: Settings, display: Display) -> Results:
-    return run(settings, display)
+def run_on_this_node(settings: Settings, display: Display, open_engine: OpenEngine = open_engine) -> Results:
+    return run(settings, display, open_engine, work=work_on_replicas, require_free=require_not_queued)

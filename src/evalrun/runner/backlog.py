@@ -1,6 +1,6 @@
 """What is left to do of some samples, given what the run folder holds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from evalrun.reporting.results import usable_verdicts
@@ -8,9 +8,10 @@ from evalrun.runner.loop import Draft
 from evalrun.runner.prepare import Prepared
 from evalrun.samples import Request, SampleId, Verdict
 from evalrun.store.answers import AnswerRef, find_damaged
-from evalrun.store.contents import read_checkpoints, read_contents
+from evalrun.store.contents import Contents, read_checkpoints, read_contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import unpack_tokens
+from evalrun.store.records import Start
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,36 @@ class Backlog:
     """Of all the run's answers, for the forecast."""
 
 
+@dataclass(frozen=True)
+class Remainder:
+    """What there is to deal out."""
+
+    samples: list[SampleId]
+    """Those that lack a sound answer or a verdict."""
+    lengths: Mapping[SampleId, int]
+    """Of all the run's sound answers."""
+    beyond_budget: Collection[SampleId] = ()
+    """Those that a worker has left out for lack of time."""
+
+    @property
+    def unanswered(self) -> list[SampleId]:
+        return [sample for sample in self.samples if sample not in self.lengths]
+
+
+def read_remainder(folder: RunFolder, samples: Sequence[SampleId], start: Start | None = None) -> Remainder:
+    """`start` is a request that is not stored yet."""
+    start, contents = start or folder.start(), read_contents(folder)
+    _remove_damaged(contents, samples)
+    verdicts = usable_verdicts(start, contents)
+    left = [sample for sample in samples if sample not in contents.answers or sample not in verdicts]
+    return Remainder(left, _lengths(contents), contents.beyond_budget())
+
+
 def read_backlog(
     prepared: Prepared, folder: RunFolder, samples: Sequence[SampleId], notify: Callable[[str], None]
 ) -> Backlog:
     contents = read_contents(folder)
-    damaged = find_damaged(contents.answers[sample] for sample in samples if sample in contents.answers)
-    for answer in damaged:
-        del contents.answers[answer.entry.sample]
+    damaged = _remove_damaged(contents, samples)
     answered = [sample for sample in samples if sample in contents.answers]
     verdicts = usable_verdicts(prepared.start(), contents)
 
@@ -50,5 +74,16 @@ def read_backlog(
         ungraded=[contents.answers[sample] for sample in answered if sample not in verdicts],
         damaged=damaged,
         verdicts=[verdicts[sample] for sample in answered if sample in verdicts],
-        lengths={sample: answer.entry.tokens for sample, answer in contents.answers.items()},
+        lengths=_lengths(contents),
     )
+
+
+def _remove_damaged(contents: Contents, samples: Sequence[SampleId]) -> list[AnswerRef]:
+    damaged = find_damaged(contents.answers[sample] for sample in samples if sample in contents.answers)
+    for answer in damaged:
+        del contents.answers[answer.entry.sample]
+    return damaged
+
+
+def _lengths(contents: Contents) -> dict[SampleId, int]:
+    return {sample: answer.entry.tokens for sample, answer in contents.answers.items()}

@@ -1,7 +1,7 @@
 """A whole run: settings -> problems -> plan -> [admit -> step -> store -> grade] -> results."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from evalrun.config.settings import Settings
 from evalrun.errors import EvalrunError
@@ -12,15 +12,27 @@ from evalrun.runner.engine_start import OpenEngine, open_engine
 from evalrun.runner.identity import require_same
 from evalrun.runner.prepare import Prepared, prepare
 from evalrun.runner.work import work
+from evalrun.samples import SampleId
 from evalrun.store.claim import Claim
 from evalrun.store.contents import drop_spent_checkpoints
 from evalrun.store.folder import RunFolder
 
+Work = Callable[[Prepared, RunFolder, Sequence[SampleId], Claim, Display, OpenEngine], None]
+RequireFree = Callable[[RunFolder], None]
+"""Raises if the run is taken in a way that leaves no claim, such as by a job in a queue."""
 
-def run(settings: Settings, display: Display, open_engine: OpenEngine = open_engine) -> Results:
+
+def run(
+    settings: Settings,
+    display: Display,
+    open_engine: OpenEngine = open_engine,
+    *,
+    work: Work = work,
+    require_free: RequireFree = lambda folder: None,
+) -> Results:
     prepared = prepare(settings, display.show)
     display.print(render_plan(prepared.plan))
-    with open_run(prepared) as (folder, claim):
+    with open_run(prepared, require_free) as (folder, claim):
         display.note(f"Run folder: {folder.path}")
         work(prepared, folder, folder.start().sample_ids(), claim, display, open_engine)
         drop_spent_checkpoints(folder)
@@ -28,11 +40,14 @@ def run(settings: Settings, display: Display, open_engine: OpenEngine = open_eng
 
 
 @contextlib.contextmanager
-def open_run(prepared: Prepared) -> Iterator[tuple[RunFolder, Claim]]:
+def open_run(prepared: Prepared, require_free: RequireFree = lambda folder: None) -> Iterator[tuple[RunFolder, Claim]]:
     """Claim the run and record what is asked of it. results.json is kept true to that, however the work ends."""
     folder = RunFolder.create(prepared.run_dir, prepared.identity)
     require_same(folder, prepared.identity)
+    require_free(folder)
     with Claim(folder) as claim:
+        # The claim's last holder may have queued a job in the meantime.
+        require_free(folder)
         try:
             stored = folder.problems()
             folder.add_start(prepared.start(), [p for key, p in prepared.problems.items() if key not in stored])

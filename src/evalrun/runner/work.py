@@ -3,7 +3,9 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
+from evalrun.config.settings import Settings
 from evalrun.grading.pool import GraderPool
 from evalrun.hub.models import fetch_weights
 from evalrun.reporting.live import Display, Progress
@@ -36,14 +38,13 @@ def work(
     backlog = read_backlog(prepared, folder, samples, display.note)
     if not backlog.drafts and not backlog.ungraded:
         return
-    if backlog.drafts:
+    if backlog.drafts and starts_engine(settings):
         fetch_weights(settings.require_model(), prepared.model)
-    # The engine's core, its host and each GPU's worker keep a CPU busy.
-    engine_cpus = 1 + plan.gpus_per_replica if backlog.drafts else 0
+    reserved_cpus = engine_cpus(prepared) if backlog.drafts else 0
 
     with (
         StopRequest() as stop,
-        GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=engine_cpus) as pool,
+        GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=reserved_cpus) as pool,
         contextlib.closing(Writer(folder)) as writer,
         Recorder(writer, pool, prepared.problems, grading_rules(settings)) as recorder,
     ):
@@ -72,3 +73,18 @@ def work(
         while recorder.pending:
             books.tick("Grading")
             time.sleep(0.05)
+
+
+def with_budget(prepared: Prepared, seconds: float) -> Prepared:
+    """For a worker that has only a part of the run's budget. However little that is, it finishes a round."""
+    return replace(prepared, settings=prepared.settings.model_copy(update={"budget": max(1.0, seconds)}))
+
+
+def starts_engine(settings: Settings) -> bool:
+    """Otherwise the weights and the GPUs are a server's."""
+    return settings.engine.name == "vllm"
+
+
+def engine_cpus(prepared: Prepared) -> int:
+    """The engine's core, its host and each GPU's worker keep a CPU busy."""
+    return 1 + (prepared.plan.gpus_per_replica if starts_engine(prepared.settings) else 0)

@@ -42,6 +42,8 @@ class Attempt(Record, frozen=True):
     restarts: int = 0
     idle_restarts: int = 0
     """How many starts in a row before this one made no progress."""
+    seconds: float = 0
+    """The shard's running time over all its starts, up to this record."""
     detail: str = ""
 
 

@@ -50,7 +50,7 @@ class Task:
         return self.state in _ENDED
 
 
-def sbatch(script: Path, *, after: Sequence[str] = (), uses_gpus: bool = False) -> str:
+def sbatch(script: Path, *, after: Sequence[str] = (), uses_gpus: bool = False, advice: str = "") -> str:
     """The job's id. It starts once the jobs `after` have ended, however they did."""
     options = re.findall(r"^#SBATCH --([a-z-]+)", script.read_text(encoding="utf-8"), re.MULTILINE)
     hidden = {
@@ -59,8 +59,11 @@ def sbatch(script: Path, *, after: Sequence[str] = (), uses_gpus: bool = False) 
         for variable in (f"SBATCH_{option.upper().replace('-', '_')}", *_OVERRIDING_VARIABLES.get(option, ()))
     }
     dependency = [f"--dependency=afterany:{':'.join(after)}"] if after else []
-    # No time limit: a submission that was given up could still go through.
-    output = _call(["sbatch", "--parsable", *dependency, str(script)], None, hidden)
+    try:
+        # No time limit: a submission that was given up could still go through.
+        output = _call(["sbatch", "--parsable", *dependency, str(script)], None, hidden)
+    except SlurmError as error:
+        raise SlurmError(f"Slurm refused {script}:\n{error}\n{advice}".strip()) from error
     # A site's wrapper may print more than the id.
     if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.MULTILINE)):
         raise SlurmError(f"sbatch named no job for {script}, but said: {output.strip()[:400]}. Check with `squeue`.")

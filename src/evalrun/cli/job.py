@@ -1,0 +1,58 @@
+"""What the scripts of `evalrun submit` run: python -m evalrun.cli.job shard|merge|table ..."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evalrun.cli.output import print_results, stderr, stdout
+from evalrun.errors import BadInput, EvalrunError
+from evalrun.reporting.text import printable
+from evalrun.store.folder import RunFolder
+
+
+def main(argv: Sequence[str]) -> None:
+    match argv:
+        case ["shard", run_dir, submission] if os.getenv("SLURM_ARRAY_TASK_ID"):
+            _shard(Path(run_dir), int(submission), int(os.environ["SLURM_ARRAY_TASK_ID"]))
+        case ["merge", run_dir]:
+            _merge(RunFolder.open(Path(run_dir)))
+        case ["table", *points]:
+            print_table(dict(zip(points[::2], map(Path, points[1::2]), strict=True)))
+        case _:
+            raise BadInput("This runs only as a job. Use `evalrun submit`, or `evalrun resume RUN` on this node.")
+
+
+def print_table(run_dirs: Mapping[str, Path]) -> None:
+    from evalrun.reporting.results import read_results
+    from evalrun.reporting.sweep_table import render_sweep
+
+    results = {label: read_results(RunFolder.open(run_dir)) for label, run_dir in run_dirs.items()}
+    stdout().print(render_sweep(results))
+    if partial := [label for label, result in results.items() if not (result.complete or result.cut_by_budget)]:
+        raise EvalrunError(f"Partial: {'; '.join(partial)}. Submitting the sweep again runs what is missing.")
+
+
+def _shard(run_dir: Path, submission: int, shard: int) -> None:
+    from evalrun.launch.slurm.shard import run_shard
+    from evalrun.reporting.live import Display
+    from evalrun.store.submissions import SubmissionFolder
+
+    with Display(stderr()) as display:
+        run_shard(SubmissionFolder(run_dir, submission), shard, display)
+
+
+def _merge(folder: RunFolder) -> None:
+    from evalrun.launch.slurm.merge import merge, require_merged
+
+    results = merge(folder)
+    print_results(results, as_json=False)
+    require_merged(folder, results)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except EvalrunError as error:
+        print(f"evalrun: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,107 @@
+"""`evalrun submit`."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalrun.cli.options import Parser, read_settings, read_sweep
+from evalrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalrun.config.settings import Settings
+    from evalrun.launch.slurm.submit import Array
+    from evalrun.launch.slurm.sweep import TableJob
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(
+        "submit",
+        "Run as a Slurm array, with a final job that merges and reports. Submitting again runs what is missing.\n"
+        "A run folder as the first argument brings its own settings.",
+        [
+            "evalrun submit model=r1-distill-7b task=lcb hardware=h100 slurm.shards=8 slurm.partition=gpu",
+            "evalrun submit model=r1-distill-70b task=aime24 hardware=h100 hardware.gpus=4 budget=2h --dry-run",
+            "evalrun submit outputs/r1-distill-7b/lcb-1f0c9a2e slurm.shards=2",
+            "evalrun submit --multirun model=./step-1000,./step-2000 task=aime24 hardware=h100",
+        ],
+    )
+    parser.add_settings()
+    parser.add_argument("--dry-run", action="store_true", help="print the script, and submit nothing")
+    parser.add_multirun()
+    options = parser.read(argv)
+    points = _read_points(options)
+
+    from evalrun.cli.output import stderr
+    from evalrun.launch.slurm.submit import get_ready, plan_array
+    from evalrun.launch.slurm.sweep import plan_table
+    from evalrun.launch.slurm.view import render_array
+    from evalrun.reporting.live import Display
+
+    # No point of a sweep is submitted before all have their plans and their weights.
+    with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display:
+        arrays = {label: plan_array(settings, display.show) for label, settings in points.items()}
+        table = plan_table(arrays) if options.multirun else None
+        for array in arrays.values():
+            if not options.dry_run:
+                get_ready(array, display.show)
+            if array.hands:
+                display.print(render_array(array))
+    (_print_scripts if options.dry_run else _submit)(arrays, table, as_json=options.json)
+
+
+def _read_points(options: argparse.Namespace) -> "dict[str, Settings]":
+    """By a label made of the settings in which they differ."""
+    from evalrun.config.amend import amend
+    from evalrun.store.folder import RunFolder
+
+    first, *rest = options.settings or ["="]
+    if not RunFolder.exists(Path(first)) and ("=" in first or first.startswith("~")):
+        return read_sweep(options) if options.multirun else {"": read_settings(options)}
+    if options.multirun or options.cfg:
+        raise BadInput("A run folder brings its own settings. Leave out --multirun and --cfg, or the folder.")
+    settings = amend(RunFolder.open(Path(first)).start().settings, rest, options.config_dir)
+    return {"": settings.model_copy(update={"run_dir": Path(first).absolute()})}
+
+
+def _print_scripts(arrays: "Mapping[str, Array]", table: "TableJob | None", *, as_json: bool) -> None:
+    from evalrun.cli.output import print_json
+    from evalrun.launch.slurm.view import array_json, describe_submission
+    from evalrun.reporting.text import printable
+
+    if as_json:
+        runs = [array_json(array, None) for array in arrays.values()]
+        print_json({"runs": runs, "table_job": None, "table": None} if table else runs[0])
+        return
+    for array in arrays.values():
+        if array.hands:
+            print(array.script, end="\n" if table else "")
+        else:
+            print(printable(describe_submission(array, None)), file=sys.stderr)
+
+
+def _submit(arrays: "Mapping[str, Array]", table: "TableJob | None", *, as_json: bool) -> None:
+    from evalrun.cli.job import print_table
+    from evalrun.cli.output import print_json
+    from evalrun.launch.slurm.submit import submit
+    from evalrun.launch.slurm.view import array_json, describe_submission
+    from evalrun.reporting.text import printable
+
+    people = sys.stderr if as_json else sys.stdout
+    runs = []
+    for array in arrays.values():
+        submission = submit(array)
+        print(printable(describe_submission(array, submission)), file=people, flush=True)
+        runs.append(array_json(array, submission))
+    document = runs[0]
+    if table and (merges := [run["merge_job"] for run in runs if run["merge_job"]]):
+        document = {"runs": runs, "table_job": table.submit(merges), "table": str(table.output)}
+        print(printable(f"Job {document['table_job']} will write all the scores to {table.output}."), file=people)
+    elif table:
+        document = {"runs": runs, "table_job": None, "table": None}
+        with contextlib.redirect_stdout(people):
+            print_table({label: array.folder.run_dir for label, array in arrays.items()})
+    if as_json:
+        print_json(document)

@@ -1,0 +1,77 @@
+"""What a replica's process is given to do, and what it tells its parent."""
+
+import contextlib
+import copyreg
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from rich.console import Console
+
+from evalrun.errors import BadInput, EvalrunError
+from evalrun.reporting.live import Display
+from evalrun.runner.engine_start import OpenEngine
+from evalrun.runner.prepare import Prepared
+from evalrun.runner.work import work
+from evalrun.samples import SampleId
+from evalrun.store.claim import Claim
+from evalrun.store.folder import RunFolder
+from evalrun.workload.tokenizer import Tokenizer, open_tokenizer
+
+
+class Failure(NamedTuple):
+    """A worker's last message. All others are notes, as text."""
+
+    message: str
+    bad_input: bool = False
+
+
+@dataclass(frozen=True)
+class Assignment:
+    prepared: Prepared
+    """With this replica's devices alone. Handing it over spares each worker the loading of lighteval and the data."""
+    folder: RunFolder
+    samples: Sequence[SampleId]
+    scope: str
+    open_engine: OpenEngine
+
+    def pack(self) -> bytes:
+        """For the pipe to our own child: nothing of it is stored. Not every tokenizer can be pickled."""
+        packed = io.BytesIO()
+        pickler = pickle.Pickler(packed)
+        reopening = open_tokenizer, (self.prepared.model.folder, self.prepared.settings)
+        pickler.dispatch_table = {**copyreg.dispatch_table, Tokenizer: lambda tokenizer: reopening}
+        pickler.dump(self)
+        return packed.getvalue()
+
+    def carry_out(self, parent: Connection) -> int:
+        """The exit code."""
+        try:
+            # The parent's claim keeps rivals away. This one is the pulse that shows our progress.
+            with Claim(self.folder, self.scope, conflicts=lambda scope: False) as claim:
+                work(self.prepared, self.folder, self.samples, claim, _Relay(parent.send), self.open_engine)
+        except (EvalrunError, OSError) as error:
+            with contextlib.suppress(OSError):
+                parent.send(Failure(str(error), isinstance(error, BadInput)))
+            return 1
+        return 0
+
+
+class _Relay(Display):
+    """Passes notes on, and shows nothing: the parent reads everyone's progress from the run folder."""
+
+    def __init__(self, send: Callable[[str], None]) -> None:
+        super().__init__(Console(quiet=True, force_interactive=False))
+        self._send, self._showing = send, False
+
+    def note(self, message: str) -> None:
+        if not self._showing:
+            self._send(message)
+
+    def show(self, *arguments: Any, **options: Any) -> None:
+        self._showing = True
+        super().show(*arguments, **options)
+        self._showing = False

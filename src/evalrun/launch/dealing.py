@@ -1,0 +1,47 @@
+"""Dealing samples to shards. A sample's seed is its own, so no deal changes an answer."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from evalrun.planning.load import LengthPrior
+from evalrun.samples import SampleId
+
+
+def deal(
+    samples: Sequence[SampleId], shards: int, priors: Mapping[str, LengthPrior], lengths: Mapping[SampleId, int]
+) -> list[list[SampleId]]:
+    """A hand for each shard, in the order of `samples`. `lengths` are those of the run's answers so far.
+
+    Problems differ far more than the samples of one problem, so each hand gets as many of a problem as any other,
+    give or take one. Where the counts allow it a hand holds whole rounds, which give a score without the other hands.
+    """
+    by_problem: dict[tuple[str, str], list[SampleId]] = {}
+    for sample in samples:
+        if sample not in lengths:
+            by_problem.setdefault((sample.task, sample.problem), []).append(sample)
+    costs = {key: priors[key[0]].median_tokens ** 2 for key in by_problem} | _known_costs(lengths)
+
+    owners: dict[SampleId, int] = {}
+    loads = [0.0] * shards
+    for key in sorted(by_problem, key=lambda key: -costs[key]):
+        siblings = by_problem[key]
+        odd = len(siblings) % shards
+        lightest = heapq.nsmallest(odd, range(shards), key=loads.__getitem__)
+        owners.update(zip(siblings, [*range(shards)] * (len(siblings) // shards) + lightest, strict=True))
+        for shard in lightest:
+            loads[shard] += costs[key]
+
+    hands: list[list[SampleId]] = [[] for _ in range(shards)]
+    for number, sample in enumerate(samples):
+        # One that has its answer only waits for a verdict.
+        hands[owners.get(sample, number % shards)].append(sample)
+    return hands
+
+
+def _known_costs(lengths: Mapping[SampleId, int]) -> dict[tuple[str, str], float]:
+    """The cache that a sample holds, summed over its steps, grows with the square of its length."""
+    squares: dict[tuple[str, str], list[int]] = {}
+    for sample, tokens in lengths.items():
+        squares.setdefault((sample.task, sample.problem), []).append(tokens**2)
+    return {key: fmean(values) for key, values in squares.items()}

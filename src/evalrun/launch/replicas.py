@@ -1,0 +1,125 @@
+"""One worker process for each replica, on its own GPUs, under one display."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from evalrun.errors import BadInput, EvalrunError
+from evalrun.grading.capacity import worker_count
+from evalrun.hub.models import fetch_weights
+from evalrun.launch.assignment import Assignment, Failure
+from evalrun.launch.dealing import deal
+from evalrun.launch.worker_process import WorkerProcess
+from evalrun.reporting.live import Display
+from evalrun.reporting.status import read_status
+from evalrun.runner.backlog import read_remainder
+from evalrun.runner.engine_start import OpenEngine, open_engine
+from evalrun.runner.prepare import Prepared
+from evalrun.runner.signals import StopRequest
+from evalrun.runner.work import engine_cpus, starts_engine, with_budget, work
+from evalrun.samples import SampleId
+from evalrun.store.claim import WHOLE_RUN, Claim, shard_scope
+from evalrun.store.folder import RunFolder
+
+_POLL_SECONDS = 0.1
+_STATUS_SECONDS = 1.0
+# Reading a large run's status takes a while, and the workers need the CPUs.
+_REST_PER_READ = 10
+
+
+def work_on_replicas(
+    prepared: Prepared,
+    folder: RunFolder,
+    samples: Sequence[SampleId],
+    claim: Claim,
+    display: Display,
+    open_engine: OpenEngine = open_engine,
+) -> None:
+    """`work`, on all the plan's replicas. With more than one, `open_engine` must be picklable."""
+    # A server has its own replicas, and shares out the requests itself.
+    if prepared.plan.replicas == 1 or not starts_engine(prepared.settings):
+        work(prepared, folder, samples, claim, display, open_engine)
+        return
+    left = read_remainder(folder, samples)
+    if not left.unanswered:
+        work(prepared, folder, left.samples, claim, display, open_engine)
+        return
+    fetch_weights(prepared.settings.require_model(), prepared.model)
+
+    healthy = list(range(prepared.plan.replicas))
+    budget = prepared.settings.budget
+    with StopRequest() as stop:
+        while left.samples:
+            if budget:
+                prepared = with_budget(prepared, budget - display.elapsed_seconds)
+            hands = deal(left.samples, len(healthy), prepared.plan.priors, left.lengths)
+            assignments = {
+                replica: Assignment(
+                    _share(prepared, replica, len(healthy)), folder, hand, _scope(claim, prepared, replica), open_engine
+                )
+                for replica, hand in zip(healthy, hands, strict=True)
+                if hand
+            }
+            if not (failures := _run(assignments, folder, display, stop)):
+                return
+            orphans = {sample for replica in failures for sample in assignments[replica].samples}
+            left = read_remainder(folder, [sample for sample in samples if sample in orphans])
+            healthy = [replica for replica in healthy if replica not in failures]
+            if left.samples and not healthy:
+                first = next(iter(failures.values()))
+                raise (BadInput if first.bad_input else EvalrunError)(f"Every replica failed. {first.message}")
+            if left.samples:
+                display.note(f"Dealing the {len(left.samples):,} samples that are left to the replicas that work.")
+
+
+def _share(prepared: Prepared, replica: int, replicas: int) -> Prepared:
+    """One replica's GPUs, and its part of the node's graders."""
+    settings, gpus = prepared.settings, prepared.plan.gpus_per_replica
+    graders = settings.grader.workers or worker_count(replicas * engine_cpus(prepared))
+    grader = settings.grader.model_copy(update={"workers": max(1, graders // replicas)})
+    devices = prepared.machine.devices[replica * gpus : (replica + 1) * gpus]
+    return replace(
+        prepared,
+        settings=settings.model_copy(update={"grader": grader}),
+        machine=replace(prepared.machine, gpus=gpus, devices=devices),
+    )
+
+
+def _scope(claim: Claim, prepared: Prepared, replica: int) -> str:
+    if claim.scope == WHOLE_RUN:
+        return shard_scope(replica + 1, prepared.plan.replicas)
+    return f"{claim.scope} replica {replica + 1}/{prepared.plan.replicas}"
+
+
+def _run(
+    assignments: Mapping[int, Assignment], folder: RunFolder, display: Display, stop: StopRequest
+) -> dict[int, Failure]:
+    """Until all have ended. Returns the failures by replica, the earliest first."""
+    workers: dict[int, WorkerProcess] = {}
+    failures: dict[int, Failure] = {}
+    try:
+        for replica, assignment in assignments.items():
+            stop.check()
+            workers[replica] = WorkerProcess(assignment)
+        running, next_status = dict(workers), 0.0
+        while running:
+            time.sleep(_POLL_SECONDS)
+            stop.check()
+            for replica, worker in list(running.items()):
+                ended, name = worker.ended, f"GPU {','.join(worker.assignment.prepared.machine.devices)}"
+                for note in worker.notes():
+                    display.note(f"{name}: {note}")
+                if ended:
+                    del running[replica]
+                if ended and worker.failure:
+                    # Slurm signals all processes of a job, in no fixed order.
+                    time.sleep(_POLL_SECONDS)
+                    stop.check()
+                    failures[replica] = worker.failure
+                    display.note(f"{name}: this replica has failed. {worker.failure.message}")
+            if (began := time.monotonic()) >= next_status:
+                display.show_status(read_status(folder))
+                next_status = began + max(_STATUS_SECONDS, _REST_PER_READ * (time.monotonic() - began))
+    finally:
+        WorkerProcess.stop_all(list(workers.values()))
+    return failures

@@ -1,0 +1,28 @@
+"""The job that follows the array. Shards write straight into the run folder, so only the results are left to make."""
+
+from evalrun.errors import EvalrunError
+from evalrun.launch.slurm.queue import shard_states
+from evalrun.reporting.html.report import write_report
+from evalrun.reporting.results import Results, write_results
+from evalrun.store.contents import drop_spent_checkpoints
+from evalrun.store.folder import RunFolder
+
+
+def merge(folder: RunFolder) -> Results:
+    """It takes no claim, so that it is in nobody's way if the run has been taken up again while it waited."""
+    results = write_results(folder)
+    if results.complete:
+        drop_spent_checkpoints(folder)
+    write_report(folder)
+    return results
+
+
+def require_merged(folder: RunFolder, results: Results) -> None:
+    if not results.complete and not results.cut_by_budget:
+        undone = [state for state in shard_states(folder) if state.state != "done"]
+        lines = [
+            f"The result is partial: {results.missing:,} samples have no answer, and {results.ungraded:,} no verdict.",
+            *(f"  shard {state.shard} {state.state}: {state.detail}" for state in undone),
+            f"`evalrun submit {folder.path}` runs what is missing.",
+        ]
+        raise EvalrunError("\n".join(lines))

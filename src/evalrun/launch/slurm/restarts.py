@@ -1,0 +1,130 @@
+"""How a task ends on a signal, and whether it comes back."""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+import msgspec
+
+from evalrun.errors import EvalrunError, Interrupted
+from evalrun.launch.slurm import client
+from evalrun.reporting.results import usable_verdicts
+from evalrun.runner.signals import StopRequest
+from evalrun.samples import SampleId
+from evalrun.store.contents import read_checkpoints, read_contents
+from evalrun.store.folder import RunFolder
+from evalrun.store.submissions import Attempt, AttemptState, SubmissionFolder
+
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+_SQUEUE_WAIT_SECONDS = 10
+
+
+class _Stop(BaseException):
+    """No Exception, which the libraries that it passes through might catch."""
+
+
+class Signals(StopRequest):
+    """Loading the problems takes long and has nothing to save, so a signal may end it on the spot."""
+
+    _interrupting = False
+
+    @contextlib.contextmanager
+    def interrupting(self) -> Iterator[None]:
+        """Within this, the work that has something to save brings its own StopRequest."""
+        try:
+            self._interrupting = True
+            self.check()
+            yield
+        except _Stop:
+            self.check()
+        finally:
+            self._interrupting = False
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        super()._handle(number, frame)
+        if self._interrupting:
+            raise _Stop
+
+
+class Attempts:
+    """The record of a shard's starts. Making one records a new start."""
+
+    def __init__(
+        self, submitted: SubmissionFolder, shard: int, folder: RunFolder, hand: Sequence[SampleId], most_idle: int
+    ) -> None:
+        self._submitted, self._shard, self._folder, self._hand = submitted, shard, folder, hand
+        self._most_idle = most_idle
+        last = submitted.attempt(shard)
+        self._attempt = self._after(last)
+        self.earlier_seconds = last.seconds if last else 0
+        self.record("running")
+
+    def record(self, state: AttemptState, detail: str = "") -> None:
+        seconds = self.earlier_seconds + time.time() - self._attempt.time
+        attempt = msgspec.structs.replace(self._attempt, state=state, seconds=round(seconds, 1), detail=detail)
+        # A full disk is reported by whoever stores the answers.
+        with contextlib.suppress(OSError):
+            self._submitted.record_attempt(self._shard, attempt)
+
+    def require_progress(self) -> None:
+        """Slurm also restarts a task by itself, after a preemption or a node's failure."""
+        if self._attempt.idle_restarts > self._most_idle:
+            raise self._no_progress()
+
+    def stopped(self, signal_number: int) -> EvalrunError:
+        """To be called once all is saved. Requeues this task if that is due, and returns the error to end with."""
+        cause = f"stopped by {signal.Signals(signal_number).name}"
+        self.record("stopped", cause)
+        if (task := self._task_to_requeue(signal_number)) is None:
+            return Interrupted(signal_number, f"Saved, and {cause}. `evalrun submit {self._folder.path}` goes on.")
+        if self._after(self._attempt).idle_restarts > self._most_idle:
+            self.record("failed", str(self._no_progress()))
+            return self._no_progress()
+        self.record("requeued")
+        try:
+            client.requeue(task)
+        except client.SlurmError as error:
+            self.record("stopped", f"{cause}, and not requeued: {error}")
+            return Interrupted(signal_number, f"Saved, but not requeued: {error}")
+        return Interrupted(signal_number, f"Saved, {cause}, and requeued as job {task.id}.")
+
+    def _task_to_requeue(self, signal_number: int) -> client.Task | None:
+        """`scancel`, preemption and the time limit all send SIGTERM, so only Slurm can tell which it was."""
+        task = client.Task(os.environ["SLURM_ARRAY_JOB_ID"], self._shard, "RUNNING", "", preempted=False)
+        with contextlib.suppress(client.SlurmError):
+            listed = client.array_tasks(self._submitted.submission().job_name, _SQUEUE_WAIT_SECONDS)
+            task = next((other for other in listed if other.id == task.id), task)
+        warned = signal_number in _WARNINGS and task.state == "RUNNING"
+        return task if warned or task.preempted or task.reason == "TimeLimit" else None
+
+    def _after(self, last: Attempt | None) -> Attempt:
+        progress = self._progress()
+        # One that had failed is back only because someone has mended something.
+        idle = last.idle_restarts + 1 if last and last.state != "failed" and progress <= last.progress else 0
+        return Attempt(
+            time=time.time(),
+            host=socket.gethostname(),
+            state="running",
+            progress=progress,
+            restarts=last.restarts + 1 if last else 0,
+            idle_restarts=idle,
+        )
+
+    def _progress(self) -> int:
+        contents = read_contents(self._folder)
+        verdicts = usable_verdicts(self._folder.start(), contents)
+        answered = [sample for sample in self._hand if sample in contents.answers]
+        begun = read_checkpoints(self._folder, set(self._hand).difference(answered), [])
+        finished = sum(contents.answers[sample].entry.tokens + 1 + (sample in verdicts) for sample in answered)
+        return finished + sum(map(len, begun.values()))
+
+    def _no_progress(self) -> EvalrunError:
+        starts = f"{self._most_idle + 1} starts in a row" if self._most_idle else "a start"
+        return EvalrunError(
+            f"Given up after {starts} without progress. If the engine needs longer to start, submit again with a "
+            "higher slurm.time; otherwise raise slurm.idle_restarts."
+        )

@@ -1,0 +1,124 @@
+"""The sbatch scripts. sbatch reads the #SBATCH lines by rules of its own, and bash reads the rest."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evalrun.config.slurm import SlurmSettings
+from evalrun.errors import BadInput
+from evalrun.reporting.text import printable
+from evalrun.store.submissions import SubmissionFolder
+
+WARNING_SECONDS = 60
+"""Before the time limit. Slurm may send the signal earlier, but not later."""
+
+# Where the login node put the model and the data, for clusters that hand no environment on.
+_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "XDG_CACHE_HOME")
+_CPUS_PER_GPU, _SPARE_CPUS, _GIB_PER_GPU, _SPARE_GIB = 4, 2, 16, 16
+_MERGE_MINUTES, _MERGE_MEMORY = 20, "4G"
+
+Options = Mapping[str, object]
+"""None is left out, and True is an option without a value."""
+
+
+def array_script(
+    slurm: SlurmSettings, submitted: SubmissionFolder, job_name: str, *, shards: int, gpus: int, minutes: int
+) -> str:
+    kind = "".join(slurm.gpus.rpartition(":")[:2])
+    resources = {
+        "gres": f"gpu:{kind}{gpus}" if gpus and slurm.gpu_count != 0 else None,
+        "cpus-per-task": _SPARE_CPUS + _CPUS_PER_GPU * gpus if slurm.cpus == "auto" else slurm.cpus,
+        "mem": f"{_SPARE_GIB + _GIB_PER_GPU * gpus}G" if slurm.memory == "auto" else slurm.memory,
+    }
+    options = {
+        "job-name": job_name,
+        "array": f"1-{shards}" + (f"%{slurm.throttle}" if slurm.throttle else ""),
+        **_placement(slurm, slurm.partition, minutes),
+        **_unless_given(resources, slurm.directives),
+        "output": _log_pattern(submitted.path) + f"/{submitted.shard_log('%a').name}",
+        "open-mode": "append",
+        "requeue": True,
+        "signal": f"B:USR1@{WARNING_SECONDS}",
+    }
+    purpose = "Each task does one shard of the run. Near its time limit it saves its work and requeues itself."
+    command = ["shard", str(submitted.run_dir), str(submitted.number)]
+    return _script(purpose, options, slurm.directives, slurm.setup, command)
+
+
+def small_script(
+    slurm: SlurmSettings, job_name: str, log: Path, purpose: str, command: Sequence[str], most_minutes: int | None
+) -> str:
+    """For a job without a GPU."""
+    minutes = min(_MERGE_MINUTES, most_minutes or _MERGE_MINUTES)
+    options = {
+        "job-name": job_name,
+        **_placement(slurm, slurm.merge_partition or slurm.partition, minutes),
+        **_unless_given({"mem": slurm.memory and _MERGE_MEMORY}, slurm.merge_directives),
+        "output": _log_pattern(log),
+    }
+    return _script(purpose, options, slurm.merge_directives, slurm.setup, command)
+
+
+def clock_time(minutes: int) -> str:
+    days, rest = divmod(minutes, 24 * 60)
+    return f"{f'{days}-' if days else ''}{rest // 60:02}:{rest % 60:02}:00"
+
+
+def _placement(slurm: SlurmSettings, partition: str | None, minutes: int) -> Options:
+    place = {"partition": partition, "account": slurm.account, "qos": slurm.qos}
+    return {**place, "time": clock_time(minutes), "nodes": 1, "ntasks": 1}
+
+
+def _unless_given(resources: Options, directives: Sequence[str]) -> Options:
+    """sbatch refuses a resource that is asked for in two ways, such as --mem with --mem-per-gpu."""
+    rivals = {"gres": r"--(gres|gpus(-per-\w+)?)=", "cpus-per-task": "--cpus-per-", "mem": r"--mem(-per-\w+)?="}
+    return {name: value for name, value in resources.items() if not any(re.match(rivals[name], d) for d in directives)}
+
+
+def _script(
+    purpose: str, options: Options, directives: Sequence[str], setup: Sequence[str], command: Sequence[str]
+) -> str:
+    ours = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
+    caches = {name: Path(os.environ[name]).expanduser().absolute() for name in _CACHE_VARIABLES if os.getenv(name)}
+    paragraphs = [
+        ["#!/bin/bash", f"# {purpose}", *map(_directive, (*ours, *directives))],
+        [
+            "set -e",
+            "trap '' USR1 USR2  # these would end bash, and evalrun's own handlers come later",
+            *(f"export {name}={_word(str(path))}" for name, path in caches.items()),
+        ],
+        ["# slurm.setup", *setup] if setup else [],
+        [
+            "# Slurm signals this process alone, so evalrun takes the shell's place.",
+            f"exec {' '.join(map(_word, [sys.executable, '-P', '-m', 'evalrun.cli.job', *command]))}",
+        ],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
+
+
+def _directive(option: str) -> str:
+    """sbatch expands nothing here, but it splits at spaces, and knows quotes, backslashes and comments."""
+    name, equals, value = _on_one_line(option).partition("=")
+    if not re.fullmatch(r"[\w%@:,./=+-]*", value, re.ASCII):
+        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+    return f"#SBATCH {name}{equals}{value}"
+
+
+def _log_pattern(path: Path) -> str:
+    """A `%` begins a placeholder. A backslash turns all placeholders off, and cannot itself be written."""
+    if "\\" in str(path):
+        raise BadInput(f"Slurm cannot write a log to a path with a backslash: {path}. Choose another folder.")
+    return str(path).replace("%", "%%")
+
+
+def _word(text: str) -> str:
+    return shlex.quote(_on_one_line(text))
+
+
+def _on_one_line(text: str) -> str:
+    if printable(text) != text or "\n" in text:
+        raise BadInput(f"An sbatch script cannot hold the control characters in {text!r}. Choose another name.")
+    return text

@@ -1,0 +1,99 @@
+"""One task of the array: its hand of samples, on the cards that it finds."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator, Sequence
+
+import tenacity
+
+from evalrun.config.amend import amend
+from evalrun.config.settings import Settings
+from evalrun.discovery.machine import require_present
+from evalrun.errors import BadInput, EvalrunError, Interrupted
+from evalrun.launch.replicas import work_on_replicas
+from evalrun.launch.slurm.restarts import Attempts, Signals
+from evalrun.launch.slurm.sizing import waves_of, whole_array
+from evalrun.launch.slurm.submit import shard_hardware
+from evalrun.reporting.live import Display
+from evalrun.reporting.plan_view import render_plan
+from evalrun.runner.backlog import read_remainder
+from evalrun.runner.prepare import prepare
+from evalrun.runner.work import with_budget
+from evalrun.samples import SampleId
+from evalrun.store.claim import WHOLE_RUN, AlreadyRunning, Claim, shard_scope
+from evalrun.store.folder import RunFolder
+from evalrun.store.submissions import SubmissionFolder
+
+# The submitter still holds the run when a task starts at once, and a command that is refused holds it for a moment.
+_CLAIM_WAIT_SECONDS = 120
+
+
+def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None:
+    folder = RunFolder.open(submitted.run_dir)
+    if submitted != SubmissionFolder.latest_in(folder.path):
+        raise BadInput(f"{submitted.path} was withdrawn, or a later submission has its work. See `evalrun status`.")
+    submission, hand = submitted.submission(), submitted.hand(shard)
+    scope = shard_scope(shard, len(submission.shards))
+    display.note(f"{time.strftime('%F %T')}: {scope} starts on {socket.gethostname()}, with {len(hand):,} samples.")
+
+    with Signals() as signals, _claim(folder, scope) as claim:
+        settings = amend(folder.start().settings, [])
+        attempts = Attempts(submitted, shard, folder, hand, settings.slurm.idle_restarts)
+        try:
+            attempts.require_progress()
+            with signals.interrupting():
+                _work(settings, folder, hand, len(submission.shards), attempts.earlier_seconds, claim, display)
+        except Interrupted as stop:
+            raise attempts.stopped(stop.signal_number) from stop
+        except Exception as error:
+            attempts.record("failed", str(error) or type(error).__name__)
+            raise
+        attempts.record("done")
+    display.note(f"{time.strftime('%F %T')}: {scope} is done.")
+
+
+@contextlib.contextmanager
+def _claim(folder: RunFolder, scope: str) -> Iterator[Claim]:
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(AlreadyRunning),
+        stop=tenacity.stop_after_delay(_CLAIM_WAIT_SECONDS),
+        wait=tenacity.wait_random(1, 3),
+        reraise=True,
+    )
+    with contextlib.ExitStack() as held:
+        yield retrying(lambda: held.enter_context(Claim(folder, scope, lambda other: other in (WHOLE_RUN, scope))))
+
+
+def _work(
+    stored: Settings,
+    folder: RunFolder,
+    hand: Sequence[SampleId],
+    shards: int,
+    spent_seconds: float,
+    claim: Claim,
+    display: Display,
+) -> None:
+    wanted = set(folder.start().sample_ids())
+    if not (left := read_remainder(folder, [sample for sample in hand if sample in wanted]).samples):
+        return
+    prepared = prepare(_for_this_node(stored, folder, display), display.show)
+    display.print(render_plan(whole_array(prepared.plan, prepared.settings, shards)))
+    if stored.budget:
+        prepared = with_budget(prepared, stored.budget / waves_of(stored, shards) - spent_seconds)
+    work_on_replicas(prepared, folder, left, claim, display)
+    rest = read_remainder(folder, left)
+    if undone := [sample for sample in rest.samples if sample not in rest.beyond_budget]:
+        raise EvalrunError(f"{len(undone):,} samples were set aside or could not be graded. See results.json.")
+
+
+def _for_this_node(stored: Settings, folder: RunFolder, display: Display) -> Settings:
+    """The cards may be others than those planned for. The dtype must not follow them, since it changes answers."""
+    hardware = shard_hardware(stored)
+    try:
+        require_present(hardware)
+    except BadInput:
+        display.note(f"This job has not the {hardware.name} cards that were planned for. Planning for what it has.")
+        hardware = hardware.model_copy(update={"name": "auto", "card": None, "memory_gib": None})
+    pins = {**stored.vllm, "dtype": folder.manifest.identity["vllm.dtype"]}
+    return stored.model_copy(update={"hardware": hardware, "vllm": pins, "run_dir": folder.path})

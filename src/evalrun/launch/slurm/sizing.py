@@ -1,0 +1,81 @@
+"""From the plan of one shard to that of the array: how many shards, how many samples, and how long."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from evalrun.config.settings import Settings
+from evalrun.planning.cautions import collect_warnings
+from evalrun.planning.hours import Fleet, Hours
+from evalrun.planning.plan import Plan
+from evalrun.planning.sample_counts import fit_budget
+from evalrun.samples import SampleId
+
+MOST_AUTO_SHARDS = 64
+# Where no count meets the budget, more shards than come this close to the best would only burn GPU hours.
+_CLOSE_ENOUGH = 1.05
+# For what the plan leaves out: loading from a shared file system, and the last verdicts.
+_SPARE_MINUTES = 15
+_ROUND_MINUTES = 5
+
+
+def fit_samples(plan: Plan, settings: Settings, kept: Mapping[str, int]) -> Plan:
+    """`plan` is one shard's, made without the budget. `kept` are the counts of a run that is being resumed."""
+    wanted = {**plan.samples, **kept}
+    reasons = {**plan.sample_reasons, **dict.fromkeys(kept, "kept from the run that is being resumed")}
+    if not settings.budget:
+        return replace(plan, samples=wanted, sample_reasons=reasons)
+    shards = _most_shards(settings) if settings.slurm.shards == "auto" else settings.slurm.shards
+    fleet, waves = _fleet(plan, shards), waves_of(settings, shards)
+    samples = fit_budget(
+        plan.works, wanted, kept, settings.budget / 3600, lambda tried: waves * fleet.expected_hours(plan.works, tried)
+    )
+    lowered = {task: f"lowered from {n} to fit the budget" for task, n in wanted.items() if samples[task] < n}
+    return replace(plan, samples=samples, sample_reasons=reasons | lowered)
+
+
+def choose_shards(plan: Plan, settings: Settings, unanswered: Sequence[SampleId]) -> int:
+    """`auto` is the fewest that meet the budget. No shard is left without a sample to generate."""
+    if settings.slurm.shards != "auto":
+        return max(1, min(settings.slurm.shards, len(unanswered)))
+    if not settings.budget or not unanswered:
+        return 1
+    counts = range(1, min(_most_shards(settings), len(unanswered)) + 1)
+    seconds = {shards: 3600 * shard_hours(plan, shards, unanswered).expected for shards in counts}
+    least = min(seconds.values())
+    enough = settings.budget if least <= settings.budget else _CLOSE_ENOUGH * least
+    return next(shards for shards in counts if seconds[shards] <= enough)
+
+
+def shard_hours(plan: Plan, shards: int, unanswered: Sequence[SampleId]) -> Hours:
+    left = Counter(sample.task for sample in unanswered)
+    if not (works := [work for work in plan.works if left[work.task]]):
+        return Hours(0, 0, 0)
+    return _fleet(plan, shards).hours(works, {work.task: math.ceil(left[work.task] / work.problems) for work in works})
+
+
+def waves_of(settings: Settings, shards: int) -> int:
+    return math.ceil(shards / (settings.slurm.throttle or shards))
+
+
+def default_minutes(hours: Hours, partition_minutes: int | None) -> int:
+    """A job that asks for more than its partition allows may wait for ever, whereas a short one requeues itself."""
+    minutes = _ROUND_MINUTES * math.ceil((60 * hours.high + _SPARE_MINUTES) / _ROUND_MINUTES)
+    return min(minutes, partition_minutes or minutes)
+
+
+def whole_array(plan: Plan, settings: Settings, shards: int) -> Plan:
+    """The same replicas, `shards` times over."""
+    fleet = _fleet(plan, shards)
+    return replace(plan, fleet=fleet, warnings=tuple(collect_warnings(settings, fleet, plan.works, plan.samples)))
+
+
+def _fleet(plan: Plan, shards: int) -> Fleet:
+    replica = plan.fleet.replica
+    machine = replace(replica.machine, gpus=replica.machine.gpus * shards)
+    return replace(plan.fleet, replica=replace(replica, machine=machine), replicas=plan.replicas * shards)
+
+
+def _most_shards(settings: Settings) -> int:
+    return settings.slurm.throttle or MOST_AUTO_SHARDS

@@ -1,0 +1,170 @@
+"""From settings to a queued array. All that can fail without Slurm is done first, and writes nothing to the run."""
+
+import contextlib
+import math
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from evalrun.config.hardware import HardwareSettings
+from evalrun.config.settings import Settings
+from evalrun.config.slurm import minutes_of
+from evalrun.discovery.machine import read_machine
+from evalrun.errors import BadInput
+from evalrun.hub.models import fetch_weights
+from evalrun.launch.dealing import deal
+from evalrun.launch.slurm import client, sizing
+from evalrun.launch.slurm.queue import require_not_queued
+from evalrun.launch.slurm.scripts import array_script, small_script
+from evalrun.planning.hours import Hours
+from evalrun.planning.pins import read_pins
+from evalrun.reporting.text import duration
+from evalrun.runner.backlog import Remainder, read_remainder
+from evalrun.runner.history import kept_samples
+from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.run import open_run
+from evalrun.runner.work import starts_engine
+from evalrun.samples import SampleId
+from evalrun.store.folder import RunFolder
+from evalrun.store.submissions import Submission, SubmissionFolder
+
+MERGE_ADVICE = "That job asks for no GPU. If it needs another place, use slurm.merge_partition or merge_directives."
+_MERGE_PURPOSE = "Runs when all shards have ended, however they did, and writes results.json and report.html."
+
+
+@dataclass(frozen=True)
+class Array:
+    """One that is ready to be submitted."""
+
+    prepared: Prepared
+    """With the plan of all shards together."""
+    hands: Sequence[Sequence[SampleId]]
+    """None at all if the run is complete."""
+    gpus: int
+    hours: Hours
+    minutes: int
+    """`gpus`, `hours` and `minutes`, the time limit, are those of one shard."""
+    folder: SubmissionFolder
+    job_name: str
+    script: str
+    merge_script: str
+
+
+def plan_array(settings: Settings, announce: Callable[[str], None]) -> Array:
+    if not starts_engine(settings):
+        raise BadInput("With engine=server the GPUs are the server's, and shards gain nothing. Leave out `submit`.")
+    one_shard = settings.model_copy(update={"hardware": shard_hardware(settings), "budget": None})
+    if settings.hardware.name == "auto" and read_machine(settings.hardware.model_copy(update={"gpus": None})).is_cpu:
+        raise BadInput(
+            "This node has no GPU, so hardware=auto cannot tell what to plan for. Name the cards of the compute "
+            "nodes, such as hardware=h100, or use hardware=cpu."
+        )
+    prepared = prepare(one_shard, announce, runs_here=False)
+    run = RunFolder.open(prepared.run_dir) if RunFolder.exists(prepared.run_dir) else None
+    plan = sizing.fit_samples(prepared.plan, settings, kept_samples(run.latest_start() if run else None, settings))
+    prepared = replace(prepared, settings=settings, plan=plan)
+    start = prepared.start()
+    left = read_remainder(run, start.sample_ids(), start) if run else Remainder(start.sample_ids(), {})
+
+    slurm, shards = settings.slurm, sizing.choose_shards(plan, settings, left.unanswered)
+    hours, most_minutes = sizing.shard_hours(plan, shards, left.unanswered), client.partition_minutes(slurm.partition)
+    minutes = sizing.default_minutes(hours, most_minutes) if slurm.time == "auto" else minutes_of(slurm.time)
+    whole = sizing.whole_array(plan, settings, shards)
+    warnings = (*_warnings(settings, hours, shards, minutes, most_minutes), *whole.warnings)
+
+    folder, gpus = SubmissionFolder.next_in(prepared.run_dir), prepared.machine.gpus
+    name = job_name(settings.require_model().name)
+    merge_minutes = client.partition_minutes(slurm.merge_partition) if slurm.merge_partition else most_minutes
+    merge_command = ["merge", str(folder.run_dir)]
+    return Array(
+        prepared=replace(prepared, plan=replace(whole, warnings=warnings)),
+        hands=deal(left.samples, shards, plan.priors, left.lengths) if left.samples else [],
+        gpus=gpus,
+        hours=hours,
+        minutes=minutes,
+        folder=folder,
+        job_name=name,
+        script=array_script(slurm, folder, name, shards=shards, gpus=gpus, minutes=minutes),
+        merge_script=small_script(
+            slurm, f"{name}-merge", folder.merge_log, _MERGE_PURPOSE, merge_command, merge_minutes
+        ),
+    )
+
+
+def shard_hardware(settings: Settings) -> HardwareSettings:
+    """With the number of GPUs that one shard gets."""
+    hardware, asked, pins = settings.hardware, settings.slurm.gpu_count, read_pins(settings.vllm)
+    if hardware.name == "cpu":
+        if asked:
+            raise BadInput("hardware=cpu would leave slurm.gpus idle. Name the cards, such as hardware=h100.")
+        return hardware
+    if asked and hardware.gpus and asked != hardware.gpus:
+        raise BadInput(
+            f"slurm.gpus={settings.slurm.gpus} and hardware.gpus={hardware.gpus} both count the GPUs of one shard. "
+            "Make them agree. The number of shards is slurm.shards."
+        )
+    pinned = math.prod(size or 1 for size in (pins.tensor_parallel_size, pins.pipeline_parallel_size))
+    return hardware.model_copy(update={"gpus": asked or hardware.gpus or pinned})
+
+
+def job_name(subject: str) -> str:
+    return f"evalrun-{re.sub(r'[^A-Za-z0-9.]+', '-', subject)[:40]}-{uuid.uuid4().hex[:6]}"
+
+
+def get_ready(array: Array, announce: Callable[[str], None]) -> None:
+    """The compute nodes may have no way to the hub, so the weights are fetched here."""
+    prepared = array.prepared
+    if RunFolder.exists(prepared.run_dir):
+        require_not_queued(RunFolder.open(prepared.run_dir))
+    if array.hands:
+        if shutil.which("sbatch") is None:
+            raise BadInput("There is no sbatch here. Submit from a login node, or see the script with --dry-run.")
+        announce("Fetching the weights")
+        fetch_weights(prepared.settings.require_model(), prepared.model)
+
+
+def submit(array: Array) -> Submission | None:
+    """Queues both jobs or neither. None if nothing is left to do."""
+    with open_run(array.prepared, require_not_queued):
+        if not array.hands:
+            return None
+        folder = array.folder
+        if folder != SubmissionFolder.next_in(folder.run_dir):
+            raise BadInput(f"{folder.run_dir} was submitted by another command just now. See `evalrun status`.")
+        folder.create(array.hands, array.script, array.merge_script)
+        submission = Submission(time=time.time(), job_name=array.job_name, shard_samples=list(map(len, array.hands)))
+        with contextlib.ExitStack() as undo:
+            # Recorded first, so that no array is ever in the queue without a record that leads to it.
+            folder.record(submission)
+            undo.callback(folder.withdraw)
+            array_job = client.sbatch(folder.array_script, uses_gpus=array.gpus > 0)
+            undo.callback(_cancel, array_job)
+            merge_job = client.sbatch(folder.merge_script, after=[array_job], advice=MERGE_ADVICE)
+            undo.callback(_cancel, merge_job)
+            submission = msgspec.structs.replace(submission, array_job=array_job, merge_job=merge_job)
+            folder.record(submission)
+            undo.pop_all()
+        return submission
+
+
+def _cancel(job: str) -> None:
+    """Should this fail, the tasks find their submission withdrawn, and end at once."""
+    with contextlib.suppress(client.SlurmError):
+        client.cancel(job)
+
+
+def _warnings(settings: Settings, hours: Hours, shards: int, minutes: int, most_minutes: int | None) -> list[str]:
+    warnings = []
+    seconds = 3600 * hours.expected * sizing.waves_of(settings, shards)
+    if settings.budget and seconds > settings.budget:
+        warnings.append(f"The run keeps its sample counts beyond the budget: {duration(seconds)} are expected.")
+    if most_minutes and minutes > most_minutes:
+        warnings.append(f"slurm.time is beyond the partition's {most_minutes} min, so the job may never start.")
+    if minutes < 60 * hours.expected:
+        warnings.append(f"A shard is expected to outlast its {minutes} min. It will save its work and requeue itself.")
+    return warnings

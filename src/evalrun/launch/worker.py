@@ -1,0 +1,28 @@
+"""The entry point of one replica's process. It imports nothing heavy before it can notice that its parent is gone."""
+
+import os
+import pickle
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+
+def main() -> None:
+    parent = Connection(int(sys.argv[1]))
+    os.set_inheritable(parent.fileno(), False)
+    try:
+        sys.path[:], assignment = parent.recv(), parent.recv_bytes()
+    except (EOFError, OSError):
+        return
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    sys.exit(pickle.loads(assignment).carry_out(parent))
+
+
+def _end_with(parent: Connection) -> None:
+    """The parent sends nothing more, so this wakes only at its death. The engine and the graders follow us likewise."""
+    parent.poll(None)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

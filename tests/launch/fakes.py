@@ -1,0 +1,98 @@
+"""Make-believe GPUs, and an engine that other processes can be given."""
+
+import json
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.stand_in import simulated
+from evalrun.config.hardware import Card
+from evalrun.discovery.gpu import Gpu, Survey
+from evalrun.engines.simulated import simulated_tokens
+from evalrun.errors import EvalrunError
+from evalrun.scheduling.view import Capacity, Update
+from evalrun.store.contents import read_contents
+from evalrun.store.folder import RunFolder
+
+MAX_TOKENS = 128
+SETTINGS = [f"sampling.max_new_tokens={MAX_TOKENS}"]
+
+
+def survey(devices, title="H100 80GB HBM3"):
+    card = Card(title=title, bandwidth_gb_s=3350, tflops=989, capability=9.0)
+    return Survey(tuple(Gpu(device, card, 79 << 30, 0) for device in devices), "a test")
+
+
+def answer_length(sample):
+    return 40 + sample.seed(0) % 100
+
+
+@dataclass(frozen=True)
+class Engines:
+    """Each start leaves a note in `folder`. While `folder/gate` exists, engines stand still in mid-answer."""
+
+    folder: Path
+    killed_on: str = ""
+    broken_on: tuple[str, ...] = ()
+
+    def __call__(self, prepared, plan, log_file, while_starting):
+        devices = ",".join(prepared.machine.devices)
+        if devices in self.broken_on:
+            raise EvalrunError(f"GPU {devices} has fallen off the bus.")
+        while (self.folder / "slow-start").exists():
+            (self.folder / "starting").touch()
+            while_starting("")
+            time.sleep(0.05)
+        engine = simulated(answer_length, Capacity(2048, 16, 4), poll_steps=4)(prepared, plan, log_file, while_starting)
+        poll, polls = engine.poll, 0
+        note = {
+            "pid": os.getpid(),
+            "devices": devices,
+            "graders": prepared.settings.grader.workers,
+            "dtype": plan.engine_args["dtype"],
+            "samples": dict(plan.samples),
+        }
+
+        def watched_poll():
+            nonlocal polls
+            polls += 1
+            if polls == 5:
+                partial = self.folder / f".{os.getpid()}"
+                partial.write_text(json.dumps(note))
+                partial.rename(self.folder / f"engine-{time.time_ns()}.json")
+            if polls == 30 and devices == self.killed_on:
+                time.sleep(0.5)
+                os.kill(os.getpid(), signal.SIGKILL)
+            if polls >= 5 and (self.folder / "gate").exists():
+                time.sleep(0.05)
+                return Update(outputs=[], steps=0)
+            return poll()
+
+        engine.poll = watched_poll
+        return engine
+
+    @property
+    def started(self):
+        return [json.loads(file.read_text()) for file in sorted(self.folder.glob("engine-*.json"))]
+
+
+def assert_right_answers(run_dir, count):
+    """Each is what one uninterrupted engine would have given, and is stored once."""
+    folder = RunFolder.open(Path(run_dir))
+    answers, run_seed = read_contents(folder).answers, folder.start().settings["sampling"]["seed"]
+    assert len(answers) == count
+    for sample, answer in answers.items():
+        expected = simulated_tokens(sample.seed(run_seed), 0, min(answer_length(sample), MAX_TOKENS))
+        assert answer.read_token_ids() == expected
+    journals = [file.read_text() for file in folder.path.glob("workers/*/journal.jsonl")]
+    assert sum(journal.count('"kind":"stored"') for journal in journals) == count
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result

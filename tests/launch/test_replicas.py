@@ -1,0 +1,93 @@
+import multiprocessing
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from benchmarks.stand_in import stand_in_settings
+from evalrun.discovery import machine
+from evalrun.errors import EvalrunError, Interrupted
+from evalrun.launch.node import run_on_this_node
+from evalrun.reporting.live import Display
+from evalrun.runner.prepare import prepare
+from evalrun.store.claim import live_pulses
+from evalrun.store.folder import RunFolder
+from tests.launch import fakes
+from tests.launch.fakes import Engines, assert_right_answers, wait_for
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "_survey", lambda: fakes.survey("4567"))
+    common = [*fakes.SETTINGS, "samples=6", "hardware=auto", "vllm.tensor_parallel_size=1"]
+    return lambda *overrides: stand_in_settings(tmp_path, 4, [*common, *overrides])
+
+
+def test_each_replica_has_its_own_gpus_and_a_share_of_the_graders(settings, tmp_path, console):
+    engines = Engines(tmp_path)
+    chosen = settings("vllm.tensor_parallel_size=2", "grader.workers=6")
+    results = run_on_this_node(chosen, Display(console), engines)
+    assert results.complete
+    assert sorted((engine["devices"], engine["graders"]) for engine in engines.started) == [("4,5", 3), ("6,7", 3)]
+    assert_right_answers(results.run_dir, 24)
+    assert "GPU 6,7: The engine is up" in console.file.getvalue()
+
+    assert run_on_this_node(chosen, Display(console), engines).complete
+    assert len(engines.started) == 2
+
+
+def test_a_killed_replicas_work_is_dealt_out_again(settings, tmp_path, console):
+    engines = Engines(tmp_path, killed_on="5")
+    results = run_on_this_node(settings("hardware.gpus=2"), Display(console), engines)
+    assert results.complete
+    assert sorted(engine["devices"] for engine in engines.started) == ["4", "4", "5"]
+    assert_right_answers(results.run_dir, 24)
+    assert "GPU 5: this replica has failed. Its process was ended by a signal (Killed)" in console.file.getvalue()
+
+
+def test_the_cause_is_told_when_every_replica_fails(settings, tmp_path, console):
+    with pytest.raises(EvalrunError, match=r"Every replica failed. GPU [45] has fallen off the bus") as failure:
+        run_on_this_node(settings("hardware.gpus=2"), Display(console), Engines(tmp_path, broken_on=("4", "5")))
+    assert failure.value.exit_code == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGKILL])
+def test_workers_end_with_their_parent_and_the_run_resumes_on_other_gpus(settings, tmp_path, console, number):
+    engines, chosen = Engines(tmp_path), settings("hardware.gpus=2")
+    run_dir = prepare(chosen, lambda phase: None).run_dir
+    (tmp_path / "gate").touch()
+
+    def live():
+        try:
+            run_on_this_node(chosen, Display(console), engines)
+        except Interrupted as stop:
+            sys.exit(stop.exit_code)
+
+    parent = multiprocessing.get_context("fork").Process(target=live)
+    parent.start()
+    try:
+        wait_for(lambda: len(engines.started) == 2 or not parent.is_alive())
+        assert {pulse.scope for pulse in live_pulses(RunFolder.open(run_dir))} == {"run", "shard 1/2", "shard 2/2"}
+        family, began = psutil.Process(parent.pid).children(recursive=True), time.monotonic()
+        os.kill(parent.pid, number)
+        parent.join(10)
+        wait_for(lambda: not any(map(is_alive, family)), 10 - (time.monotonic() - began))
+    finally:
+        parent.kill()
+    assert parent.exitcode == (-number if number == signal.SIGKILL else 128 + number)
+
+    (tmp_path / "gate").unlink()
+    results = run_on_this_node(settings("hardware.gpus=1"), Display(console), engines)
+    assert results.complete
+    assert_right_answers(run_dir, 24)
+    assert (results.engine.resumed_tokens > 0) == (number != signal.SIGKILL)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
