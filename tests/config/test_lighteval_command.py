@@ -59,14 +59,16 @@ def test_each_task_keeps_its_count(translate):
 
 
 def test_parallel_sizes_and_text_with_commas(translate):
-    arguments = f"{SAMPLED},system_prompt=Think, then answer $x.,data_parallel_size=4,tensor_parallel_size=2,trust_remote_code=True"
+    arguments = f"{SAMPLED},system_prompt=Think, then answer $x.,data_parallel_size=4,tensor_parallel_size=2"
+    arguments += ",trust_remote_code=True"
     settings, _ = translate(arguments, "aime24", "hardware=h100")
     assert (settings.hardware.gpus, settings.vllm) == (8, {"tensor_parallel_size": 2, "trust_remote_code": True})
     assert settings.model.system_prompt == "Think, then answer $x."
 
 
 def test_both_arguments_may_be_files(translate, tmp_path):
-    text = f"model_parameters:\n  model_name: {R1}\n  max_model_length: 9000\n  generation_parameters:\n    max_new_tokens: 8000\n"
+    text = f"model_parameters:\n  model_name: {R1}\n  max_model_length: 9000\n"
+    text += "  generation_parameters:\n    max_new_tokens: 8000\n"
     (tmp_path / "model.yaml").write_bytes(text.encode("utf-16"))
     (tmp_path / "tasks.txt").write_text("\ufeff# mine\r\nlighteval|aime24|0\r\n\r\nlighteval|math_500|0\r\n")
     settings, _ = translate(str(tmp_path / "model.yaml"), str(tmp_path / "tasks.txt"))

@@ -52,7 +52,7 @@ def test_values_have_their_types():
         ("temperature=1", "Did you mean sampling.temperature"),
         ("model=r1-distil-7b", "Did you mean r1-distill-7b"),
         ("model=./nowhere/else", "no model folder"),
-        ("task=aime", "Did you mean aime24"),
+        ("task=math500", "Did you mean math_500"),
         ("hardware=h1000", "Did you mean h100"),
         ("data.lbc=x", "no task of this run"),
         ("samples=0", "whole number from 1"),

@@ -1,4 +1,4 @@
-"""A small real workload: a cache of 47 blocks, for 12 samples that need up to 6 each."""
+"""A small real workload: a cache of 35 blocks, for 12 samples that need up to 7 each."""
 
 import contextlib
 import io
@@ -24,7 +24,7 @@ from lighteval.tasks.lighteval_task import LightevalTaskConfig
 from lighteval.tasks.requests import Doc
 
 def prompt(line, task_name=None):
-    return Doc(task_name=task_name, query=f"A long story about {line['topic']}.", choices=["none"], gold_index=0)
+    return Doc(task_name=task_name, query=f"Write a long story about {line['topic']}.", choices=["none"], gold_index=0)
 
 TASKS_TABLE = [
     LightevalTaskConfig(
@@ -32,7 +32,7 @@ TASKS_TABLE = [
     )
 ]
 """
-CACHE = {"block_size": 16, "num_gpu_blocks_override": 48, "max_num_seqs": 16}
+CACHE = {"block_size": 16, "num_gpu_blocks_override": 36, "max_num_seqs": 16}
 
 
 @pytest.fixture(scope="session")
@@ -57,23 +57,27 @@ def on_cpu(workload):
 
 
 @pytest.fixture(scope="session")
-def by_schedule(on_cpu, tmp_path_factory):
-    """The results under each schedule, from one start of the real engine."""
-    engines = []
+def shared_engine():
+    """An `open_engine` that starts the real engine once, and has it as `.engine` from then on."""
 
     def open_once(*arguments):
-        if not engines:
-            engines.append(open_engine(*arguments))
-            stack.callback(engines[0].close)
-            engines[0].close = lambda: None
-        return engines[0]
-
-    def run_under(schedule):
-        settings = load_settings([*on_cpu, f"schedule={schedule}", f"run_dir={tmp_path_factory.mktemp(schedule)}"])
-        return run(settings, Display(Console(file=io.StringIO())), open_once)
+        if not hasattr(open_once, "engine"):
+            open_once.engine = engine = open_engine(*arguments)
+            stack.callback(engine.close)
+            engine.close = lambda: None
+        return open_once.engine
 
     with contextlib.ExitStack() as stack:
-        return {schedule: run_under(schedule) for schedule in ("adaptive", "strict", "off")}
+        yield open_once
+
+
+@pytest.fixture(scope="session")
+def by_schedule(on_cpu, shared_engine, tmp_path_factory):
+    def run_under(schedule):
+        settings = load_settings([*on_cpu, f"schedule={schedule}", f"run_dir={tmp_path_factory.mktemp(schedule)}"])
+        return run(settings, Display(Console(file=io.StringIO())), shared_engine)
+
+    return {schedule: run_under(schedule) for schedule in ("adaptive", "strict", "off")}
 
 
 def stored_tokens(run_dir):

@@ -6,8 +6,10 @@ import signal
 import psutil
 import pytest
 
+from evalrun.samples import Request, SampleId
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
+from evalrun.store.lines import unpack_tokens
 from tests.engine.conftest import all_end, generated_tokens, stored_tokens, wait_for
 
 pytestmark = pytest.mark.engine
@@ -18,7 +20,7 @@ def test_only_off_makes_vllm_preempt(by_schedule):
     assert off.preemptions > 0 and off.recomputed_tokens > 0
     assert adaptive.preemptions == 0
     assert (strict.preemptions, strict.pauses, strict.recomputed_tokens) == (0, 0, 0)
-    assert strict.kv_tokens == strict.predicted_kv_tokens == 47 * 16
+    assert strict.kv_tokens == strict.predicted_kv_tokens == 35 * 16
 
 
 def test_all_schedules_give_the_same_answers(by_schedule):
@@ -26,6 +28,23 @@ def test_all_schedules_give_the_same_answers(by_schedule):
     assert adaptive == strict == off
     assert len({tuple(tokens) for tokens in off.values()}) == 12
     assert all(results.complete for results in by_schedule.values())
+
+
+def test_a_paused_sample_goes_on_unchanged_and_its_cost_is_counted(by_schedule, shared_engine):
+    run_dir, sample, engine = by_schedule["strict"].run_dir, SampleId("stories", "1", 2), shared_engine.engine
+    prompt = unpack_tokens(RunFolder.open(run_dir).problems()["stories", "1"].prompt_tokens)
+    request, tokens, recomputed_tokens, reason = Request(sample, prompt, 56, sample.seed(1234)), [], 0, None
+    # The first pause leaves a part of a block, which the prefix cache cannot keep.
+    for pause_at in (57 - len(prompt), 57):
+        engine.submit(request, tokens)
+        while len(tokens) < pause_at and not reason:
+            update = engine.poll()
+            recomputed_tokens += update.recomputed_tokens
+            for _, new_tokens, reason in update.outputs:  # noqa: B007
+                tokens += new_tokens
+        engine.abort([sample])
+    assert tokens == list(stored_tokens(run_dir)[sample])
+    assert 0 < recomputed_tokens < len(prompt)
 
 
 def test_a_run_goes_through_a_kill_a_signal_and_a_hung_engine_to_the_same_answers(

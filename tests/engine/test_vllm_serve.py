@@ -50,6 +50,6 @@ def test_a_server_that_is_killed_and_restarted_gives_the_same_answers(by_schedul
     assert client.returncode == 0, log
     assert "Waiting for the server" in log and "The server is gone" in log
     engine = json.loads(output)["engine"]
-    assert (engine["kv_tokens"], engine["preemptions"], engine["restarts"]) == (47 * 16, 0, 1)
+    assert (engine["kv_tokens"], engine["preemptions"], engine["restarts"]) == (35 * 16, 0, 1)
     assert stored_tokens(run_dir) == stored_tokens(by_schedule["strict"].run_dir)
     assert not any(KEY.encode() in file.read_bytes() for file in run_dir.rglob("*") if file.is_file())

@@ -41,6 +41,7 @@ FORMS = {
     "plain.csv": CSV,
     "windows.csv": "\ufeff" + CSV.replace("\n", "\r\n") + ",,\r\n",
     "semicolon.csv": 'sep=;\nid;problem;answer\n60;"Café, or\ntea?";25\n61;"x; y";7\n',
+    "spaced.csv": 'id, problem, answer\n60, "Café, or\ntea?", 25\n61, x; y, 7\n',
     "title.csv": "My problems, 2024\n\n" + CSV,
     "table.parquet": parquet(ROWS),
 }
@@ -78,6 +79,7 @@ FAULTS = {
     "null answer.jsonl": ('{"problem": "p", "answer": null}', "'answer' is empty"),
     "latin.csv": (CSV.encode("latin-1"), "line 2: this is not UTF-8"),
     "comma.csv": ("problem,answer\na, b,1\n", "line 2: 3 cells under 2 columns"),
+    "decimal comma.csv": ("problem;answer\nHalf of five?;2,5\n", "line 2: '2,5' can be read in two ways"),
     "torn.jsonl.gz": (gzip.compress(JSONL.encode())[:-12], "unfinished gzip"),
     "torn.parquet": (parquet(ROWS)[:-20], "damaged or unfinished"),
     "pointer.jsonl": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -1,6 +1,7 @@
 """The entry point: pick the command, run it, and turn its error into a message and an exit code."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -40,6 +41,9 @@ examples:
 
 
 def main() -> None:
+    # A job's locale may be ASCII, and the plan has a bar.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(execute(sys.argv[1:]))
 
 

@@ -1,21 +1,20 @@
 """The one reader of users' tables: JSONL, JSON, CSV, Parquet or Arrow, gzipped or not, or a folder of them."""
 
-import csv
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from evalrun.errors import BadInput
-from evalrun.workload.text_files import MAX_LINE_CHARACTERS, read_lines
+from evalrun.workload.csv_rows import read_csv
+from evalrun.workload.text_files import read_lines
 
 FORMATS = "JSONL, JSON, CSV or Parquet"
 _SUFFIXES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow"}
 _NOT_ROWS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
-_HEADER_WITHIN_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _read_file(file: Path, spelling: Mapping[str, str]) -> Iterator[Row]:
         return iter(())
     if first.startswith(("{", "[")) or ".json" in file.name.lower():
         return _read_json(file)
-    return _read_csv(file, spelling)
+    return itertools.starmap(Row, read_csv(file, lambda name: _fold(name) in spelling))
 
 
 def _read_columnar(file: Path, *, parquet: bool) -> Iterator[Row]:
@@ -148,39 +147,3 @@ def _json_row(values: object, place: str) -> Row:
     if not isinstance(values, dict):
         raise BadInput(f'{place}: a row must be a JSON object, such as {{"problem": ...}}.')
     return Row(values, place)
-
-
-def _read_csv(file: Path, spelling: Mapping[str, str]) -> Iterator[Row]:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    skipped, delimiter = _find_header(itertools.islice(read_lines(file), _HEADER_WITHIN_LINES), spelling)
-    reader = csv.reader(itertools.islice(read_lines(file), skipped, None), delimiter=delimiter, strict=True)
-    line = skipped + 1
-    try:
-        header = [name.strip() for name in next(reader)]
-        if twice := {name for name in header if name and header.count(name) > 1}:
-            raise BadInput(f"{file}, line {line}: two columns are named {min(twice)!r}. Remove or rename one.")
-        line = skipped + reader.line_num + 1
-        for cells in reader:
-            place, line = f"{file}, line {line}", skipped + reader.line_num + 1
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise BadInput(
-                    f"{place}: {len(cells)} cells under {len(header)} columns. Quote cells that hold commas."
-                )
-            if any(cell.strip() for cell in cells) and [cell.strip() for cell in cells] != header:
-                # A line break inside a cell follows the platform that saved the file, and must not change a prompt.
-                texts = (cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells)
-                yield Row(dict(zip(header, texts, strict=False)), place)
-    except csv.Error as error:
-        raise BadInput(f"{file}, line {line}: not valid CSV ({error}). Check the quotes of that row.") from error
-
-
-def _find_header(lines: Iterable[str], spelling: Mapping[str, str]) -> tuple[int, str]:
-    """How many lines stand above the header, and its delimiter: whichever pair shows most of the wanted columns."""
-    best, best_score = (0, ","), (0, False, 0, 0)
-    for number, line in enumerate(lines):
-        for delimiter in ",;\t|":
-            names = [name for cell in line.split(delimiter) if (name := _fold(cell.strip().strip('"')))]
-            score = (sum(name in spelling for name in names), len(names) > 1, -number, len(names))
-            if names and score > best_score:
-                best, best_score = (number, delimiter), score
-    return best
