@@ -54,15 +54,19 @@ class Adaptive:
         _, mean, variance = self._occupancy(ledger.batch)
         mean, variance = mean.sum(0), variance.sum(0)
 
+        boldness = self._boldness()
+
         def fits(rows: Ints) -> Flags:
             alive, own_mean, own_variance = self._occupancy(rows)
             # With the candidates before it, and supposing that it is still running itself.
             expected = mean + own_mean.cumsum(0) - own_mean + self._sizes(rows)
             spread = np.sqrt(variance + own_variance.cumsum(0) - own_variance + 1)
             batch = len(ledger) + np.arange(1, len(rows) + 1)
-            nearness = np.exp(-self._ahead_tokens * batch[:, None] / (_HORIZON * room.tokens))
+            nearness = np.exp(-boldness * self._ahead_tokens * batch[:, None] / (_HORIZON * room.tokens))
             risk = (nearness * alive * ndtr((expected - room.tokens) / spread)).max(1)
-            bearable = self._bearable_risk(batch) * np.where(ledger.generated_tokens[rows], _RESUME_CAUTION, 1)
+            bearable = (
+                boldness * self._bearable_risk(batch) * np.where(ledger.generated_tokens[rows], _RESUME_CAUTION, 1)
+            )
             fit: Flags = (risk <= bearable) & (ledger.held_tokens(rows, room.margin_tokens).cumsum() <= free_tokens)
             return fit
 
@@ -85,7 +89,9 @@ class Adaptive:
         cost = self._cost
         gain_seconds = (cost.fixed_seconds + cost.weights_seconds) / batch
         loss_seconds = _RECOMPUTE_WEIGHT * cost.prefill_seconds(1, self._room.tokens / batch[0] / 4)
-        even: Floats = np.minimum(gain_seconds / (gain_seconds + loss_seconds + 1e-12), _RISK_RANGE[1])
+        return np.clip(gain_seconds / (gain_seconds + loss_seconds + 1e-12), *_RISK_RANGE)
+
+    def _boldness(self) -> float:
+        """1 within the allowance. Beyond it we bear less risk, and look further ahead for samples that loop."""
         overdrawn_tokens = max(0, self._recomputed_tokens - _RECOMPUTE_ALLOWANCE * self._ledger.new_tokens)
-        risk: Floats = np.maximum(even * math.exp(-2 * overdrawn_tokens / self._room.tokens), _RISK_RANGE[0])
-        return risk
+        return max(math.exp(-overdrawn_tokens / self._room.tokens), 0.2)
