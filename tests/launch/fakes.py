@@ -52,7 +52,6 @@ class Engines:
             "devices": devices,
             "graders": prepared.settings.grader.workers,
             "dtype": plan.engine_args["dtype"],
-            "samples": dict(plan.samples),
         }
 
         def watched_poll():

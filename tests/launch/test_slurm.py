@@ -37,7 +37,7 @@ def test_a_task_requeues_only_itself_a_cancelled_one_stays_so_and_the_rest_is_su
     wait_for(lambda: len(login.engines.started) == 2)
     assert states(run) == ["running", "running"]
     for command in ("submit", "resume"):
-        code, _, err = login.evalrun(command, run["run_dir"], *["hardware=cpu", "vllm.dtype=bfloat16"])
+        code, _, err = login.evalrun(command, run["run_dir"], "hardware=cpu", "vllm.dtype=bfloat16")
         assert code == 2 and f"scancel {run['array_job']}" in err
 
     slurm("scancel", "--batch", "--signal=USR1", last)
@@ -78,8 +78,8 @@ def test_a_sweep_on_other_cards_than_planned_ends_in_one_table(login, slurm, mon
     for run in sweep["runs"]:
         assert_right_answers(run["run_dir"], 16)
     # An H100 would have had bfloat16.
-    started = sorted((engine["devices"], engine["dtype"], engine["samples"]["lcb"]) for engine in login.engines.started)
-    assert started == [("0", "float16", 4)] * 2 + [("1", "float16", 4)] * 2
+    started = sorted((engine["devices"], engine["dtype"]) for engine in login.engines.started)
+    assert started == [("0", "float16")] * 2 + [("1", "float16")] * 2
     files = [file for file in (login.folder / "outputs").rglob("*") if file.is_file()]
     assert not any(b"not-for-the-folder" in file.read_bytes() for file in files)
 
@@ -106,6 +106,9 @@ def test_a_preempted_task_comes_back(login, slurm, partition):
     slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
     wait_for_start(run, 1)
     assert slurm.state(run["merge_job"]) == "PENDING"
+    assert "stopped by SIGTERM, and requeued" in latest(run).shard_log(1).read_text()
+    slurm("scancel", run["array_job"])
+    assert slurm.outcome(f"{run['array_job']}_1") == "CANCELLED"
 
 
 def test_sbatch_reads_the_script_as_it_was_meant(login, slurm, monkeypatch):

@@ -8,14 +8,21 @@ import pytest
 from evalrun.config.amend import amend
 from evalrun.config.compose import load_settings
 from evalrun.config.slurm import minutes_of
+from evalrun.discovery import machine
 from evalrun.errors import BadInput
 from evalrun.launch.slurm import sizing
 from evalrun.launch.slurm.queue import shard_states
+from evalrun.launch.slurm.shard import for_this_node
+from evalrun.launch.slurm.submit import plan_array
+from evalrun.reporting.live import Display
 from evalrun.runner.preflight import plan_only
+from evalrun.runner.prepare import prepare
+from evalrun.runner.run import open_run
 from evalrun.samples import SampleId
 from evalrun.store.claim import Claim
 from evalrun.store.folder import RunFolder
 from evalrun.store.submissions import Attempt, Submission, SubmissionFolder
+from tests.launch import fakes
 
 
 def script_of(login, *overrides):
@@ -47,6 +54,17 @@ def test_a_path_stays_text_in_the_shell(login):
     words = subprocess.run(["/bin/bash", "-c", script], cwd=login.folder, capture_output=True, text=True).stdout
     assert words.splitlines()[-3:] == ["shard", str(run_dir), "1"]
     assert not (login.folder / "x").exists()
+
+
+def test_a_shard_on_slower_cards_keeps_the_counts_and_limits(login, monkeypatch, console):
+    chosen = [*login.settings, "samples=4000", "sampling.max_new_tokens=30000", "slurm.shards=4", "budget=2m"]
+    planned = plan_array(load_settings(chosen), lambda phase: None).prepared
+    assert 1 < planned.plan.samples["lcb"] < 4000
+    with open_run(planned) as (folder, _):
+        monkeypatch.setattr(machine, "_survey", lambda: fakes.survey("3", "L4"))
+        here = prepare(for_this_node(amend(folder.start().settings, []), folder, Display(console)), lambda phase: None)
+    assert (here.machine.title, here.machine.devices) == ("L4", ("3",))
+    assert (here.plan.samples, here.problems) == (planned.plan.samples, planned.problems)
 
 
 def test_no_shard_is_left_without_work(login):

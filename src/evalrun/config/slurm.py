@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import shlex
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
@@ -77,7 +77,7 @@ def _items(value: object) -> list[str]:
     if isinstance(value, str) and re.fullmatch(r"\[(?![\s\[]).*\]", value, re.DOTALL):
         with contextlib.suppress(yaml.YAMLError):
             value = yaml.load(value, yaml.BaseLoader)
-    items = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    items: list[Any] = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError("give text, or a list of texts")
     for item in items:

@@ -83,7 +83,12 @@ def array_tasks(job_name: str, wait_seconds: float) -> list[Task]:
 
 
 def requeue(task: Task) -> None:
-    _call(["scontrol", "requeue", task.id], 20)
+    try:
+        _call(["scontrol", "requeue", task.id], 20)
+    except SlurmError as error:
+        # Slurm may have requeued a preempted task itself, which squeue does not show while the task is ending.
+        if "Job is pending execution" not in str(error):
+            raise
 
 
 def cancel(job: str) -> None:

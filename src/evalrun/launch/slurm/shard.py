@@ -77,7 +77,7 @@ def _work(
     wanted = set(folder.start().sample_ids())
     if not (left := read_remainder(folder, [sample for sample in hand if sample in wanted]).samples):
         return
-    prepared = prepare(_for_this_node(stored, folder, display), display.show)
+    prepared = prepare(for_this_node(stored, folder, display), display.show)
     display.print(render_plan(whole_array(prepared.plan, prepared.settings, shards)))
     if stored.budget:
         prepared = with_budget(prepared, stored.budget / waves_of(stored, shards) - spent_seconds)
@@ -87,13 +87,13 @@ def _work(
         raise EvalrunError(f"{len(undone):,} samples were set aside or could not be graded. See results.json.")
 
 
-def _for_this_node(stored: Settings, folder: RunFolder, display: Display) -> Settings:
+def for_this_node(stored: Settings, folder: RunFolder, display: Display) -> Settings:
     """The cards may be others than those planned for. The dtype must not follow them, since it changes answers."""
     hardware = shard_hardware(stored)
     try:
         require_present(hardware)
     except BadInput:
-        display.note(f"This job has not the {hardware.name} cards that were planned for. Planning for what it has.")
+        display.note(f"This job has other cards than hardware={hardware.name}, so it plans for its own.")
         hardware = hardware.model_copy(update={"name": "auto", "card": None, "memory_gib": None})
     pins = {**stored.vllm, "dtype": folder.manifest.identity["vllm.dtype"]}
     return stored.model_copy(update={"hardware": hardware, "vllm": pins, "run_dir": folder.path})
