@@ -81,7 +81,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, open_browser(chromium) as page:
         unpublished = ("model.name=made-up-model", "model.id=example/made-up-model")
         folder = write_example(Path(scratch), {"lcb": made_up_problems(268, 8)}, *unpublished)
-        page.open(write_report(folder), height=1330)
+        page.open(write_report(folder), height=1245)
         options.png.write_bytes(page.screenshot())
 
 

@@ -6,13 +6,15 @@ them. The exit code is 1 if a target is missed.
 
 import argparse
 import bisect
+import itertools
+import random
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from benchmarks.scheduling import HELD_OUT, TUNED_ON, Case
+from benchmarks.scheduling import Case
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.planning.step_cost import StepCost
 from evalrun.runner.loop import Draft, generate
@@ -24,8 +26,17 @@ from evalrun.scheduling.scheduler import make_scheduler
 _SLOWDOWN = 1.5
 _TARGETS = {0.1: 0.25, 0.5: 0.10}
 """The largest error of the time left, by the share of the time that has passed."""
-_SHOWN = (0.1, 0.25, 0.5, 0.75)
+_SHOWN = (0.01, 0.1, 0.25, 0.5, 0.75)
 _BUDGET_SHARES = (0.4, 0.6, 0.8)
+_CASES = (
+    Case("r1-distill-1.5b", "h100", "gpqa_exaone-32b", 16),
+    Case("r1-distill-7b", "a100-40gb", "aime24_qwen3-1.7b", 32),
+    Case("r1-distill-32b", "h200", "aime24_datarus-r1-14b", 32),
+    Case("r1-distill-8b", "a100-40gb", "math_500_exaone-32b", 4),
+    Case("r1-distill-14b", "h100", "aime24_qwen3-0.6b", 32),
+    Case("r1-distill-7b", "l40s", "math_500_nemotron-9b", 4),
+    Case("r1-distill-14b", "a100-80gb", "gpqa_gpt-oss-20b", 16),
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ def replay_paced(setup: Setup, budget_seconds: float | None = None) -> Replay:
     )
     drafts = {request.sample: Draft(request) for request in setup.requests}
     scheduler = make_scheduler("adaptive", setup.capacity, [d.job for d in drafts.values()], setup.priors, setup.cost)
-    pacer, rounds = Pacer(setup.cost, drafts, budget_seconds), Counter[int]()
+    pacer, rounds = Pacer(setup.cost, setup.priors, drafts, budget_seconds), Counter[int]()
     seconds, estimates, finished = [], [], []
     for step in generate(engine, scheduler, drafts):
         pacer.stepped(step, scheduler, engine.now())
@@ -65,18 +76,27 @@ def replay_paced(setup: Setup, budget_seconds: float | None = None) -> Replay:
     return Replay(seconds, estimates, finished, sum(count == rounds[0] for count in rounds.values()))
 
 
-def measure(cases: Sequence[Case], traces: Path, *, budgets: bool) -> bool:
+def reshuffled(setup: Setup, seed: int) -> Setup:
+    """Each problem's lengths fall to other rounds."""
+    draw, lengths = random.Random(seed), {}
+    for _, requests in itertools.groupby(setup.requests, key=lambda request: request.sample.problem):
+        samples = [request.sample for request in requests]
+        lengths |= dict(zip(samples, draw.sample([setup.answer_tokens[s] for s in samples], len(samples)), strict=True))
+    return replace(setup, answer_tokens=lengths)
+
+
+def measure(cases: Sequence[Case], traces: Path, seed: int | None, *, budgets: bool) -> bool:
     heads = [f"At {share:.0%}" for share in _SHOWN] + [f"Budget {share:.0%}" for share in _BUDGET_SHARES] * budgets
     print(f"| Model, card | Trace x samples | Hours | {' | '.join(heads)} |\n|---|---{'|--:' * (1 + len(heads))}|")
     met = True
     for case in cases:
-        setup = case.setup(traces)
+        setup = case.setup(traces) if seed is None else reshuffled(case.setup(traces), seed)
         whole = replay_paced(setup)
         met &= all(abs(whole.errors(share)[0]) <= most for share, most in _TARGETS.items())
         cells = ["{:+.0%} ({:+.0%})".format(*whole.errors(share)) for share in _SHOWN]
         for share in _BUDGET_SHARES * budgets:
             cut = replay_paced(setup, share * whole.seconds[-1])
-            cells.append(f"{cut.seconds[-1] / (share * whole.seconds[-1]):.0%}, {cut.whole_rounds} rounds")
+            cells.append(f"{cut.seconds[-1] / (share * whole.seconds[-1]):.0%}, {cut.whole_rounds}")
         print(f"| {case.title} | {whole.seconds[-1] / 3600:.1f} | {' | '.join(cells)} |", flush=True)
     return met
 
@@ -85,10 +105,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
     parser.add_argument("--budgets", action="store_true", help="also run with budgets, as shares of the whole time")
+    parser.add_argument("--shuffle", type=int, metavar="SEED", help="deal each problem's lengths to other rounds")
     options = parser.parse_args()
     print("The error of the time left, and in brackets that of a bar which counts requests")
     print("With a budget: the share of it that was used, and the rounds that were finished\n")
-    sys.exit(0 if measure([*TUNED_ON, *HELD_OUT], options.traces, budgets=options.budgets) else 1)
+    sys.exit(0 if measure(_CASES, options.traces, options.shuffle, budgets=options.budgets) else 1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Two runs, problem by problem. Pairing takes out how hard each problem is, which is most of a score's uncertainty."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -80,12 +80,14 @@ def compare_runs(a: StoredRun, b: StoredRun) -> Comparison:
     if not scored:
         unscored = a if not any(a.scored[task][ps[0]] for task, ps in common.items()) else b
         raise BadInput(f"{unscored.folder.path} has no finished round to compare. Go on with `evalrun resume`.")
-    ours, theirs = set_up(a) | {"speed": _speed(a)}, set_up(b) | {"speed": _speed(b)}
+    ours, theirs = set_up(a) | {"speed": _speed(a, scored)}, set_up(b) | {"speed": _speed(b, scored)}
+    # A task that only one run has gets one warning, and not a line for each of its settings.
+    lone = tuple(f"tasks.{task}." for task in a.scored.keys() ^ b.scored.keys())
     return Comparison(
         run_dirs=(a.folder.path, b.folder.path),
         models=(a.model, b.model),
         tasks={task: _compare_task(a, b, task, problems) for task, problems in scored.items()},
-        differences={kind: found for kind in ours if (found := _differences(ours[kind], theirs[kind]))},
+        differences={kind: found for kind in ours if (found := _differences(ours[kind], theirs[kind], lone))},
         warnings=list(_warnings(a, b, scored)),
     )
 
@@ -125,21 +127,22 @@ def _compare_task(a: StoredRun, b: StoredRun, task: str, problems: Sequence[str]
     )
 
 
-def _speed(run: StoredRun) -> dict[str, Any]:
+def _speed(run: StoredRun, tasks: Iterable[str]) -> dict[str, Any]:
     speed: dict[str, Any] = {name: run.contents.total(name) for name in ("generated_tokens", "recomputed_tokens")}
     speed |= {name: run.contents.total(name) for name in ("preemptions", "pauses")}
     if timeline := read_timeline(run.contents):
         speed["hours"] = round(timeline.seconds / 3600, 4)
         speed["tokens_per_second_per_engine"] = round(speed["generated_tokens"] / timeline.engine_seconds, 1)
-    for task, rows in run.scored.items():
-        if samples := [sample for row in rows.values() for sample in row]:
-            speed[f"{task}.mean_tokens"] = round(fmean(sample.tokens for sample in samples))
-            speed[f"{task}.truncated"] = round(fmean(sample.truncated for sample in samples), 4)
+    for task in tasks:
+        samples = [sample for row in run.scored[task].values() for sample in row]
+        speed[f"{task}.mean_tokens"] = round(fmean(sample.tokens for sample in samples))
+        speed[f"{task}.truncated"] = round(fmean(sample.truncated for sample in samples), 4)
     return speed
 
 
-def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    return {name: (a.get(name), b.get(name)) for name in {**a, **b} if a.get(name) != b.get(name)}
+def _differences(a: Mapping[str, Any], b: Mapping[str, Any], ignored: tuple[str, ...]) -> dict[str, tuple[Any, Any]]:
+    names = (name for name in {**a, **b} if not name.startswith(ignored))
+    return {name: (a.get(name), b.get(name)) for name in names if a.get(name) != b.get(name)}
 
 
 def _warnings(a: StoredRun, b: StoredRun, compared: Mapping[str, Sequence[str]]) -> Iterator[str]:

@@ -76,7 +76,8 @@ class Display:
         if self._live:
             self._spinner.update(text=Text(heading))
             last_line = Text(detail, "dim", no_wrap=True, overflow="ellipsis")
-            self._live.update(Group(self._spinner, task_bars(tasks), worker_rows(workers), last_line))
+            tables = [table for table in (task_bars(tasks), worker_rows(workers)) if table.rows]
+            self._live.update(Group(self._spinner, *tables, last_line))
         elif phase != self._phase or self._shown - self._printed >= _LINE_SECONDS:
             self._printed = self._shown
             counts = [f"{name} {task_line(task)}" for name, task in tasks.items()]

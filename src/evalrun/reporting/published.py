@@ -89,7 +89,7 @@ def _differences(start: Start, task: str, score: TaskScore, reference: Reference
         yield "Prompts: a system prompt here, and none there."
 
     if reference.grading is None:
-        yield "Grading: their grader is not published."
+        yield "Grading: theirs is not known."
     elif start.grading != reference.grading:
         yield "Grading: the final answer here, the whole text there; `evalrun grade RUN grading=lighteval` is nearer."
     if start.grading_rules:

@@ -21,10 +21,10 @@ _MOST_ERRATA_NAMED = 5
 def render_results(results: Results) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Task", overflow="fold")
-    for heading in ("pass@1", "95% CI", "Rerun SE", "Problems", "Samples", "Cut off", "No answer"):
+    for heading in ("pass@1", "95% CI", "Rerun SE", "Samples", "Cut off", "No answer"):
         table.add_column(heading, justify="right")
     for task, score in results.tasks.items():
-        figures = (span(score.interval), percent(score.rerun_se), str(score.problems), str(score.samples))
+        figures = (span(score.interval), percent(score.rerun_se), f"{score.problems} x {score.samples}")
         shares = (percent(score.truncated), percent(score.no_answer))
         table.add_row(Text(printable(task)), Text(percent(score.pass_at_1), "bold"), *figures, *shares)
 

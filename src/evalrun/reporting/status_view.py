@@ -71,7 +71,7 @@ def render_status(status: RunStatus) -> RenderableType:
     lines = [load_line(status.load)]
     if len(status.workers) == 1:
         lines.insert(0, f"{worker_phase(status.workers[0])}, on {status.workers[0].host}")
-    else:
+    elif status.workers:
         parts.append(worker_rows(status.workers))
     lines += [f"Run folder: {status.run_dir}", _advice(status)]
     return Group(*parts, Text(printable("\n".join(filter(None, lines))), overflow="ignore", no_wrap=True))

@@ -40,7 +40,7 @@ class Bookkeeper:
         self._tallied = self._checkpointed = time.monotonic()
         budget = prepared.settings.budget
         deadline = budget and time.monotonic() + budget - display.elapsed_seconds
-        self._pacer = Pacer(prepared.plan.step_cost, drafts, deadline)
+        self._pacer = Pacer(prepared.plan.step_cost, prepared.plan.priors, drafts, deadline)
         self._recent: deque[Tally] = deque()
         self._signs_of_life: object = None
         self._progressed = time.time()
@@ -48,6 +48,8 @@ class Bookkeeper:
         progress.scored = progress.wanted.total() == planned
         self.lengths: dict[SampleId, int] = {}
         """Of the samples that were finished here."""
+        self.out_of_time = False
+        """The budget is spent although samples still run, and generating should stop."""
 
     def stepped(self, step: Step, scheduler: Scheduler) -> None:
         self._count(step)
@@ -107,8 +109,11 @@ class Bookkeeper:
         if len(left_out) > earlier:
             rounds = min(sample.round for sample in left_out)
             self._display.note(f"The budget has room for {rounds} samples of each problem, so no later round starts.")
-        if left_out and scheduler.done:
-            self._recorder.note(LeftOut(time=time.time(), samples=list(left_out)))
+        just_spent = not self.out_of_time and self._pacer.is_out_of_time(now)
+        self.out_of_time |= just_spent
+        if just_spent or (left_out and scheduler.done):
+            unfinished = [sample for sample in self._drafts if sample not in self.lengths] if just_spent else []
+            self._recorder.note(LeftOut(time=time.time(), samples=[*left_out, *unfinished]))
 
     def _count(self, step: Step) -> None:
         counts, update = self._counts, step.update

@@ -1,12 +1,14 @@
 """Keeps a worker's time left up to date, and the worker within its budget."""
 
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 
 import numpy as np
 
+from evalrun.planning.load import LengthPrior
 from evalrun.planning.step_cost import StepCost
 from evalrun.runner.budget import first_round_too_late
 from evalrun.runner.loop import Draft, Step
+from evalrun.runner.seen_lengths import SeenLengths
 from evalrun.runner.time_left import Remaining, TimeLeft
 from evalrun.samples import SampleId
 from evalrun.scheduling.scheduler import Scheduler
@@ -17,17 +19,28 @@ _SHARE_OF_TIME = 0.01
 """The estimate is renewed after this share of the time that is left."""
 _SECONDS_PER_SAMPLE = 2e-4
 """An estimate looks at every unfinished sample. This long a wait for each keeps its cost under a percent."""
+_LEARNING_SHARE = 0.25
+"""Of the budget. No round is given up before that, on a forecast that has seen too little."""
 
 
 class Pacer:
     """Times are on any one clock. Samples that are left out leave `drafts`, so that no restart takes them up."""
 
-    def __init__(self, cost: StepCost, drafts: MutableMapping[SampleId, Draft], deadline: float | None) -> None:
+    def __init__(
+        self,
+        cost: StepCost,
+        priors: Mapping[str, LengthPrior],
+        drafts: MutableMapping[SampleId, Draft],
+        deadline: float | None,
+    ) -> None:
         self._cost, self._drafts, self._deadline = cost, drafts, deadline
+        self._seen = SeenLengths(priors, drafts)
         self._scheduler: Scheduler | None = None
         self._time_left: TimeLeft | None = None
         self._began = self._estimated = self._next_estimate = 0.0
         self._finished = 0
+        self._first_round = min((sample.round for sample in drafts), default=0)
+        self._first_round_left = sum(sample.round == self._first_round for sample in drafts)
         self._seconds_left: float | None = None
         self.capacity: Capacity | None = None
         self.left_out: list[SampleId] = []
@@ -35,7 +48,14 @@ class Pacer:
     def seconds_left(self, now: float) -> float | None:
         return None if self._seconds_left is None else max(0.0, self._seconds_left - (now - self._estimated))
 
+    def is_out_of_time(self, now: float) -> bool:
+        """Never before one round is finished: a worker's time must not go for nothing."""
+        return self._deadline is not None and now >= self._deadline and not self._first_round_left
+
     def stepped(self, step: Step, scheduler: Scheduler, now: float) -> None:
+        for sample, finish_reason in step.finished:
+            self._seen.record(sample, len(self._drafts[sample].tokens), finish_reason)
+            self._first_round_left -= sample.round == self._first_round
         if self._time_left is None or scheduler is not self._scheduler:
             self._scheduler, self.capacity = scheduler, scheduler._ledger.capacity
             self._time_left = TimeLeft(self._cost, self.capacity, now)
@@ -57,14 +77,14 @@ class Pacer:
 
     def _estimate(self, time_left: TimeLeft, scheduler: Scheduler, now: float) -> None:
         outlook = scheduler.outlook()
-        remaining = Remaining.of(outlook, self._drafts)
+        remaining = self._seen.correct(Remaining.of(outlook, self._drafts))
         time_left.learn(remaining)
-        if self._deadline is not None:
+        if self._deadline is not None and now - self._began >= _LEARNING_SHARE * (self._deadline - self._began):
             first = first_round_too_late(time_left, remaining, self._deadline - now)
             if first is not None:
                 late = np.flatnonzero(~remaining.begun & (remaining.rounds >= first))
                 self._leave_out([outlook.samples[row] for row in late], scheduler)
-                remaining = Remaining.of(scheduler.outlook(), self._drafts)
+                remaining = self._seen.correct(Remaining.of(scheduler.outlook(), self._drafts))
         seconds = time_left.seconds(remaining)
         if seconds is not None and self._deadline is not None and now < self._deadline:
             seconds = min(seconds, self._deadline - now)

@@ -1,10 +1,11 @@
 """How long the unfinished samples will take: their steps, tokens and token-steps, at a cost learned during the run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalrun.planning.step_cost import StepCost
 from evalrun.runner.loop import Draft, Step
@@ -26,8 +27,9 @@ _MOST_DRAWN = 2000
 class Remaining:
     """The unfinished samples, in the order in which they start."""
 
+    tasks: NDArray[np.str_]
     rounds: Ints
-    begun: Flags
+    age_tokens: Floats
     held_tokens: Floats
     room_tokens: Floats
     """Until the token limit."""
@@ -39,13 +41,21 @@ class Remaining:
         chosen = [drafts[sample] for sample in outlook.samples]
         ages = np.array([len(draft.tokens) for draft in chosen], float)
         return cls(
+            tasks=np.array([sample.task for sample in outlook.samples], str),
             rounds=np.array([sample.round for sample in outlook.samples], np.int64),
-            begun=ages > 0,
+            age_tokens=ages,
             held_tokens=ages + [len(draft.request.prompt) for draft in chosen],
             room_tokens=np.maximum([draft.request.max_tokens for draft in chosen] - ages, 1),
             tokens=np.maximum(outlook.remaining_tokens, 0.5),
             token_steps=outlook.remaining_token_steps,
         )
+
+    @property
+    def begun(self) -> Flags:
+        return self.age_tokens > 0
+
+    def expecting(self, tokens: Floats, token_steps: Floats) -> Self:
+        return replace(self, tokens=tokens, token_steps=token_steps)
 
     def only(self, chosen: Flags | Ints) -> Self:
         return type(self)(*(values[chosen] for values in vars(self).values()))
@@ -127,12 +137,7 @@ class TimeLeft:
         """Samples start as the work before them drains, and the run ends with the last of them to finish."""
         fill_tokens, most_samples = self._full_token_steps / self._full_steps, self._capacity.max_num_seqs
         begun, waiting = remaining.only(remaining.begun), remaining.only(~remaining.begun)
-        own_steps = np.maximum(waiting.token_steps / fill_tokens, waiting.tokens / most_samples)
-        # The scheduler starts the longest first once one sample could outlast all that waits.
-        late = own_steps[::-1].cumsum()[::-1] < waiting.room_tokens
-        order = np.argsort(np.where(late, -waiting.token_steps, -np.inf), kind="stable")
-        waiting, starts = waiting.only(order), own_steps[order].cumsum()
-
+        starts = np.maximum(waiting.token_steps / fill_tokens, waiting.tokens / most_samples).cumsum()
         last = np.arange(len(starts))[-_MOST_DRAWN:]
         ends = np.hstack([begun.draw_lengths(), starts[last] + waiting.only(last).draw_lengths()])
         all_full_steps = max(remaining.token_steps.sum() / fill_tokens, remaining.tokens.sum() / most_samples)

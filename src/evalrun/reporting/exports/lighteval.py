@@ -39,7 +39,7 @@ _UNUSED_COUNTERS = {"truncated": 0, "non_truncated": 0, "padded": 0, "non_padded
 
 def export_lighteval(run: StoredRun) -> list[Path]:
     """The finished rounds. The files are stamped with the run's creation, so a new export replaces the last."""
-    names = task_names(run, [task for task, rows in run.scored.items() if all(rows.values())])
+    names = task_names([task for task, rows in run.scored.items() if all(rows.values())])
     if not names:
         raise BadInput("The run has no finished round to export. Go on with `evalrun resume`, or use --format jsonl.")
     stamp = datetime.fromtimestamp(run.folder.manifest.created).isoformat(timespec="microseconds").replace(":", "-")

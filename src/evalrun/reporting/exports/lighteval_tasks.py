@@ -33,7 +33,7 @@ _UNSET = (
 )
 
 
-def task_names(run: StoredRun, tasks: Sequence[str]) -> dict[str, TaskNames]:
+def task_names(tasks: Sequence[str]) -> dict[str, TaskNames]:
     """The demo and users' own tasks keep their names, so that nobody takes them for the benchmarks."""
     return {task: _BUILT_IN.get(task) or TaskNames(task, ("pass@k:k=1",)) for task in tasks}
 

@@ -46,7 +46,10 @@ function answer(sample) {
     element("span", "why", inOneLine(sample.detail)),
     element("span", "number muted", length),
   );
-  return folded("answer", summary, () => excerpt(sample.text));
+  const details = folded("answer", summary, () => excerpt(sample.text));
+  // The answer proper is at the end of the reasoning.
+  details.addEventListener("toggle", () => details.lastChild.scrollTo(0, details.lastChild.scrollHeight));
+  return details;
 }
 
 function opened(problem) {

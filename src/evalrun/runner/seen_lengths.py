@@ -1,0 +1,95 @@
+"""A second opinion on the lengths of the unfinished samples: the plan's at first, then that of the answers seen.
+
+The scheduler's forecast allows for a wrong plan, and for answers that loop until the token limit, before it has seen
+either. That caution suits admission, but early in a run it makes the time left several times too long.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from evalrun.planning.load import LengthPrior
+from evalrun.runner.loop import Draft
+from evalrun.runner.time_left import Remaining
+from evalrun.samples import FinishReason, SampleId
+from evalrun.scheduling.lengths import Floats
+
+_TELLING_ANSWERS = (20, 80)
+"""From the first of these counts to the second, the answers seen come to replace the other opinions."""
+_TELLING_LONG_ANSWERS, _LONG_SHARE = 3, 0.85
+"""Answers near the limit put the scheduler's allowance on evidence. After this many, the two opinions count alike."""
+_LEAST_AT_RISK = 5
+_GRID_POINTS = 513
+
+
+class SeenLengths:
+    def __init__(self, priors: Mapping[str, LengthPrior], drafts: Mapping[SampleId, Draft]) -> None:
+        self._priors = priors
+        # Samples that were unfinished when a run stopped are the long ones, and no fair evidence.
+        self._resumed = {sample for sample, draft in drafts.items() if draft.tokens}
+        self._ended: defaultdict[str, list[int]] = defaultdict(list)
+        self._cut_off: defaultdict[str, list[int]] = defaultdict(list)
+
+    def record(self, sample: SampleId, tokens: int, finish_reason: FinishReason) -> None:
+        if sample not in self._resumed:
+            (self._ended if finish_reason == "stop" else self._cut_off)[sample.task].append(max(1, tokens))
+
+    def correct(self, remaining: Remaining) -> Remaining:
+        tokens, token_steps = remaining.tokens.copy(), remaining.token_steps.copy()
+        for task in self._priors:
+            if not (own := remaining.tasks == task).any():
+                continue
+            part = remaining.only(own)
+            grid = np.linspace(0, (part.age_tokens + part.room_tokens).max(), _GRID_POINTS)
+            for weight, survival in self._opinions(task, part.age_tokens[part.begun], grid):
+                further, further_steps = _expected(np.maximum(survival, 1e-9), grid, part)
+                tokens[own] += weight * (further - part.tokens)
+                token_steps[own] += weight * (further_steps - part.token_steps)
+        return remaining.expecting(tokens, token_steps)
+
+    def _opinions(self, task: str, ages: Floats, grid: Floats) -> Iterator[tuple[float, Floats]]:
+        """Each with its weight. What is left of 1 stays with the scheduler's forecast."""
+        ended, cut_off, prior = np.sort(self._ended[task]), self._cut_off[task], self._priors[task]
+        told = float(np.interp(len(ended) + len(cut_off), _TELLING_ANSWERS, (0, 1)))
+        spread = np.sqrt(prior.between_variance + prior.within_variance)
+        planned = ndtr(np.log(max(prior.median_tokens, 1) / np.maximum(grid, 1e-9)) / spread)
+        # The plan's lengths fade as samples outlive them.
+        yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
+        if len(ended) > _TELLING_ANSWERS[0]:
+            long_answers = len(cut_off) + int(np.sum(ended > _LONG_SHARE * grid[-1]))
+            yield told / (1 + long_answers / _TELLING_LONG_ANSWERS), _survival(ended, np.append(ages, cut_off), grid)
+
+
+def _survival(ended: Floats, unended: Floats, grid: Floats) -> Floats:
+    """Kaplan and Meier's estimate as far as samples have come, and its slope carried on from there."""
+    at_risk = np.arange(len(ended), 0, -1) + len(unended) - np.searchsorted(np.sort(unended), ended)
+    after = np.cumprod(at_risk / (at_risk + 1))
+    horizon = np.sort(np.concatenate([ended, unended]))[-_LEAST_AT_RISK]
+    seen = np.append(1, after)[np.searchsorted(ended, np.minimum(grid, horizon), side="right")]
+
+    last = slice(max(0, min(np.searchsorted(ended, horizon / 2), len(ended) - _TELLING_ANSWERS[0])), None)
+    logs, beyond = np.log(ended[last]), np.log(np.maximum(grid / horizon, 1))
+    log_normal = ndtr(ndtri(seen[-1]) + _slope(logs, ndtri(after[last])) * beyond)
+    weibull = seen[-1] ** np.exp(np.minimum(_slope(logs, np.log(-np.log(after[last]))) * beyond, 20))
+    # In recorded runs, lengths thin out like a log-normal's at first, and faster from a third of the limit on.
+    late = min(1, 3 * horizon / grid[-1])
+    survival: Floats = np.where(grid > horizon, log_normal ** (1 - late) * weibull**late, seen)
+    return survival
+
+
+def _slope(x: Floats, y: Floats) -> float:
+    return float(np.mean((x - x.mean()) * y) / (x.var() + 1e-6))
+
+
+def _expected(survival: Floats, grid: Floats, samples: Remaining) -> tuple[Floats, Floats]:
+    """Each sample's further tokens and token-steps, given its age."""
+    ages, limits = samples.age_tokens, samples.age_tokens + samples.room_tokens
+
+    def integral(values: Floats) -> Floats:
+        total = np.append(0, np.cumsum((values[1:] + values[:-1]) / 2 * np.diff(grid)))
+        return (np.interp(limits, grid, total) - np.interp(ages, grid, total)) / np.interp(ages, grid, survival)
+
+    tokens = integral(survival)
+    return tokens, integral(survival * grid) + (samples.held_tokens - ages) * tokens

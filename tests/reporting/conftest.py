@@ -1,0 +1,31 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.report_runs import write_run
+from evalrun.cli.main import execute
+from tests.reporting.support import settings_for
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    numbers = itertools.count()
+
+    def make(tasks, *overrides, **more):
+        settings = settings_for(f"task=[{','.join(tasks)}]", *overrides)
+        return write_run(tmp_path / "outputs" / "model" / f"run{next(numbers)}", settings, tasks, **more)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(*argv):
+        code = execute([str(argument) for argument in argv])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    return run
