@@ -24,7 +24,7 @@ def cluster():
     search = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     tools = {name: shutil.which(name, path=search) for name in (*CLIENTS, "slurmctld", "slurmd", "munged", "ip")}
     if missing := [name for name, path in tools.items() if path is None]:
-        pytest.skip(f"Slurm is not installed (no {missing[0]}): see .ci/install-slurm")
+        pytest.skip(f"Slurm is not installed (no {missing[0]}): .ci/run names the packages")
     if os.geteuid() or subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"]).returncode:
         pytest.skip("A private Slurm cluster needs root, and the right to make namespaces")
 

@@ -97,6 +97,8 @@ def _run(
     """Until all have ended. Returns the failures by replica, the earliest first."""
     workers: dict[int, WorkerProcess] = {}
     failures: dict[int, Failure] = {}
+    scopes = {assignment.scope for assignment in assignments.values()}
+    display.show("Starting the workers")
     try:
         for replica, assignment in assignments.items():
             stop.check()
@@ -118,7 +120,9 @@ def _run(
                     failures[replica] = worker.failure
                     display.note(f"{name}: this replica has failed. {worker.failure.message}")
             if (began := time.monotonic()) >= next_status:
-                display.show_status(read_status(folder))
+                status = read_status(folder)
+                if any(worker.scope in scopes for worker in status.workers):
+                    display.show_status(status)
                 next_status = began + max(_STATUS_SECONDS, _REST_PER_READ * (time.monotonic() - began))
     finally:
         WorkerProcess.stop_all(list(workers.values()))

@@ -37,7 +37,7 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
     scope = shard_scope(shard, len(submission.shards))
     display.note(f"{time.strftime('%F %T')}: {scope} starts on {socket.gethostname()}, with {len(hand):,} samples.")
 
-    with Signals() as signals, _claim(folder, scope) as claim:
+    with Signals() as signals, _claim(folder, scope, signals) as claim:
         settings = amend(folder.start().settings, [])
         attempts = Attempts(submitted, shard, folder, hand, settings.slurm.idle_restarts)
         try:
@@ -54,11 +54,12 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
 
 
 @contextlib.contextmanager
-def _claim(folder: RunFolder, scope: str) -> Iterator[Claim]:
+def _claim(folder: RunFolder, scope: str, signals: Signals) -> Iterator[Claim]:
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(AlreadyRunning),
         stop=tenacity.stop_after_delay(_CLAIM_WAIT_SECONDS),
         wait=tenacity.wait_random(1, 3),
+        before_sleep=lambda _: signals.check(),
         reraise=True,
     )
     with contextlib.ExitStack() as held:
