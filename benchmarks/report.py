@@ -3,6 +3,7 @@
 The exit code is 1 if a target is missed.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -32,10 +33,10 @@ def measure_report(scratch: Path, chromium: str) -> bool:
             began = time.perf_counter()
             page.open(report)
             assert page.evaluate("document.querySelectorAll('.problem').length")
-            tries.append(time.perf_counter() - began)
+            tries.append((time.perf_counter() - began, page.cpu_seconds()))
     print(f"report.html, 4,288 long samples: {megabytes:.1f} MB, written in {writing_seconds:.1f} s")
-    print(f"  opened and drawn in {', '.join(f'{seconds:.2f}' for seconds in tries)} s")
-    return megabytes < _MOST_MEGABYTES and min(tries) < _MOST_SECONDS
+    print(f"  opened and drawn in {_best(tries)}")
+    return megabytes < _MOST_MEGABYTES and min(tries)[0] < _MOST_SECONDS
 
 
 def measure_status(scratch: Path) -> bool:
@@ -46,15 +47,19 @@ def measure_status(scratch: Path) -> bool:
     folder = write_run(scratch / "many", settings, {"math_500": problems}, tallies)
     tries = []
     for _ in range(_TRIES):
-        began = time.perf_counter()
+        began, used = time.perf_counter(), sum(os.times()[2:4])
         subprocess.run([sys.executable, "-m", "evalrun", "status", folder.path], check=True, capture_output=True)
-        tries.append(time.perf_counter() - began)
+        tries.append((time.perf_counter() - began, sum(os.times()[2:4]) - used))
     read_status(folder)
     began = time.perf_counter()
     read_status(folder)
-    print(f"evalrun status, 43,000 samples: {', '.join(f'{seconds:.2f}' for seconds in tries)} s")
+    print(f"evalrun status, 43,000 samples: {_best(tries)}")
     print(f"  a repeated read, as for the live display: {1000 * (time.perf_counter() - began):.0f} ms")
-    return min(tries) < _MOST_SECONDS
+    return min(tries)[0] < _MOST_SECONDS
+
+
+def _best(tries: list[tuple[float, float]]) -> str:
+    return "{:.2f} s, with {:.2f} s of CPU time (the best of {})".format(*min(tries), len(tries))
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ class Page:
         """Since the last `open`: requests, dialogs, exceptions and what the browser logged."""
         target = self._call("Target.createTarget", url="about:blank")
         self._session = self._call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Network", "Runtime", "Log"):
+        for domain in ("Page", "Network", "Runtime", "Log", "Performance"):
             self._call(f"{domain}.enable")
 
     def open(self, file: Path, *, scheme: str = "light", width: int = 1280, height: int = 900) -> None:
@@ -48,6 +48,11 @@ class Page:
         if "exceptionDetails" in reply:
             raise RuntimeError(reply["result"]["description"])
         return reply["result"].get("value")
+
+    def cpu_seconds(self) -> float:
+        """Of the process that draws the page."""
+        metrics = self._call("Performance.getMetrics")["metrics"]
+        return float(next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime"))
 
     def screenshot(self) -> bytes:
         return base64.b64decode(self._call("Page.captureScreenshot")["data"])

@@ -78,7 +78,7 @@ def replay_paced(setup: Setup, budget_seconds: float | None = None) -> Replay:
 
 def reshuffled(setup: Setup, seed: int) -> Setup:
     """Each problem's lengths fall to other rounds."""
-    draw, lengths = random.Random(seed), {}
+    draw, lengths = random.Random(seed), dict(setup.answer_tokens)
     for _, requests in itertools.groupby(setup.requests, key=lambda request: request.sample.problem):
         samples = [request.sample for request in requests]
         lengths |= dict(zip(samples, draw.sample([setup.answer_tokens[s] for s in samples], len(samples)), strict=True))

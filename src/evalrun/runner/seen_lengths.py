@@ -18,8 +18,9 @@ from evalrun.scheduling.lengths import Floats
 
 _TELLING_ANSWERS = (20, 80)
 """From the first of these counts to the second, the answers seen come to replace the other opinions."""
-_TELLING_LONG_ANSWERS, _LONG_SHARE = 3, 0.85
-"""Answers near the limit put the scheduler's allowance on evidence. After this many, the two opinions count alike."""
+_NEAR_LIMIT = 0.85
+_COMMON_SHARE = 0.02
+"""Answers near the limit bear out the scheduler's allowance. At this share of them, the two opinions count alike."""
 _LEAST_AT_RISK = 5
 _GRID_POINTS = 513
 
@@ -58,8 +59,8 @@ class SeenLengths:
         # The plan's lengths fade as samples outlive them.
         yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
         if len(ended) > _TELLING_ANSWERS[0]:
-            long_answers = len(cut_off) + int(np.sum(ended > _LONG_SHARE * grid[-1]))
-            yield told / (1 + long_answers / _TELLING_LONG_ANSWERS), _survival(ended, np.append(ages, cut_off), grid)
+            long_share = float(np.mean(np.append(ended, cut_off) > _NEAR_LIMIT * grid[-1]))
+            yield told / (1 + long_share / _COMMON_SHARE), _survival(ended, np.append(ages, cut_off), grid)
 
 
 def _survival(ended: Floats, unended: Floats, grid: Floats) -> Floats:
@@ -86,10 +87,12 @@ def _slope(x: Floats, y: Floats) -> float:
 def _expected(survival: Floats, grid: Floats, samples: Remaining) -> tuple[Floats, Floats]:
     """Each sample's further tokens and token-steps, given its age."""
     ages, limits = samples.age_tokens, samples.age_tokens + samples.room_tokens
+    alive: Floats = np.interp(ages, grid, survival)
 
     def integral(values: Floats) -> Floats:
         total = np.append(0, np.cumsum((values[1:] + values[:-1]) / 2 * np.diff(grid)))
-        return (np.interp(limits, grid, total) - np.interp(ages, grid, total)) / np.interp(ages, grid, survival)
+        further: Floats = np.interp(limits, grid, total) - np.interp(ages, grid, total)
+        return further / alive
 
     tokens = integral(survival)
     return tokens, integral(survival * grid) + (samples.held_tokens - ages) * tokens

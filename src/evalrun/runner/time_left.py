@@ -131,7 +131,8 @@ class TimeLeft:
         common = self._actual_seconds / self._planned_seconds
         ridge = _PLAN_WEIGHT * self._actual_seconds / common**2
         factors = np.linalg.solve(self._products + ridge * np.eye(3), self._moments + ridge * common)
-        return np.maximum(factors, common / 10)
+        positive: Floats = np.maximum(factors, common / 10)
+        return positive
 
     def _steps_left(self, remaining: Remaining) -> float:
         """Samples start as the work before them drains, and the run ends with the last of them to finish."""

@@ -12,8 +12,8 @@ from evalrun.samples import FinishReason, Grading, Outcome, SampleId
 FORMAT = 1
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Records form no cycles, and the garbage collector would spend long on a journal's."""
 
 
 class Manifest(Record, frozen=True):

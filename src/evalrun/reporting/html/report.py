@@ -7,7 +7,6 @@ from importlib import resources
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
 
 from evalrun.reporting import figures
 from evalrun.reporting.html.chart import Chart
@@ -41,10 +40,10 @@ def write_report(folder: RunFolder) -> Path:
         forecasts=list(forecasts(run, results, timeline)),
         set_up=set_up(run),
         notes=excerpts.notes,
-        problems=Markup(as_script_json(excerpts.problems)),
-        answers=map(Markup, excerpts.answers),
-        style=Markup((_PAGE / "style.css").read_text("utf-8")),
-        script=Markup(script),
+        problems=as_script_json(excerpts.problems),
+        answers=excerpts.answers,
+        style=(_PAGE / "style.css").read_text("utf-8"),
+        script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return folder.write_derived(REPORT, (part.encode() for part in page))
