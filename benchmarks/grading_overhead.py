@@ -16,7 +16,7 @@ from evalrun.config.grader import GraderSettings
 from evalrun.config.task import TaskSettings
 from evalrun.grading.pool import GraderPool
 from evalrun.samples import Answer, SampleId
-from evalrun.workload.problem import Benchmark, Problem, StoredTests
+from evalrun.workload.problem import Benchmark, Problem, locate_tests
 
 TEXT = "```python\nprint(len(input()))\n```"
 
@@ -28,7 +28,7 @@ def make_benchmark(file: Path, problems: int, test_bytes: int) -> Benchmark:
         for _ in range(problems):
             writer.write_table(row)
     settings = TaskSettings(name="code", file=Path("builtin/lcb.py"), kind="code")
-    rows = [Problem(str(number), [], {}, {}, StoredTests(file, number)) for number in range(problems)]
+    rows = [Problem(str(number), [], {}, {}, tests) for number, tests in enumerate(locate_tests(file))]
     return Benchmark(settings, "lcb:codegeneration", rows, str(file), "")
 
 

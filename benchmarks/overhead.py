@@ -1,146 +1,153 @@
 """evalrun's CPU time for each engine step, with 1,024 samples running: python -m benchmarks.overhead
 
-The real vLLM client of evalrun, its loop, scheduler and run folder work against a simulated engine host, whose own time
-is taken off. A poll brings one step, which is the dearest case: after a delay, one poll serves several.
+A whole run of the product, with its real messages, loop, scheduler, checkpoints, display and run folder. Only vLLM is
+simulated, and its time is taken off. The run's clock is the simulated one, so that periodic work falls due as it would.
 """
 
 import argparse
-import sys
+import io
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
+from rich.console import Console
 
-from evalrun.config.compose import load_settings
-from evalrun.config.settings import Schedule
+from benchmarks.stand_in import stand_in_settings
 from evalrun.engines.simulated import SimulatedEngine
-from evalrun.engines.vllm.engine import Launch, VllmEngine
-from evalrun.engines.vllm.wire import Abort, Message, Ready, Steps, Submit, pack, unpack
-from evalrun.planning.load import LengthPrior
+from evalrun.engines.vllm.digest import Digest, gather_seconds
+from evalrun.engines.vllm.wire import Abort, Message, Ready, Submit, pack, unpack
 from evalrun.planning.step_cost import StepCost
-from evalrun.runner.loop import Draft, generate
-from evalrun.samples import Answer, Request, SampleId
-from evalrun.scheduling.scheduler import make_scheduler
-from evalrun.scheduling.view import Capacity, Update
-from evalrun.store.folder import RunFolder
-from evalrun.store.writer import Writer
+from evalrun.reporting.live import Display
+from evalrun.runner.run import run
+from evalrun.samples import Request, SampleId
+from evalrun.scheduling.view import Capacity
 
 _TARGET_MS = 1.0
 _CAPACITY = Capacity(kv_tokens=2_740_032, block_tokens=64, max_num_seqs=1024)
 _COST = StepCost(1.3e-3, 1.25e-5, 1.2e-3, 4.8e-6, 1.1e-8, 3.9e-10)
 """About a 1.5B model on an H100."""
-_PRIOR = LengthPrior(2000, 0.5, 0.12)
-_PROBLEMS, _PROMPT_TOKENS, _MAX_TOKENS = 500, 150, 32768
-_OUTLOOK_SECONDS = 3.0
+_PROBLEMS, _MEDIAN_TOKENS = 500, 2000
+_NO_LOOKUPS = SimpleNamespace(preempted_queries=0, preempted_hits=0, preempted_requests=0)
+
+
+@dataclass(slots=True)
+class CoreOutput:
+    request_id: str
+    new_token_ids: list[int]
+    finish_reason: str | None
+    prefill_stats: None = None
+    events: None = None
+
+
+class Enough(Exception):
+    pass
 
 
 class SimulatedHost:
-    """Stands where the process that hosts vLLM would."""
+    """Stands where the process that hosts vLLM would, and does that process's own work too."""
 
-    def __init__(self, lengths: dict[int, int]) -> None:
-        self._lengths = lengths
-        self._remaining: dict[SampleId, int] = {}
-        self.engine = SimulatedEngine(_CAPACITY, _COST, self._remaining)
-        self.command_seconds = self.step_seconds = 0.0
-        self._ready = False
+    def __init__(self, steps: int) -> None:
+        self._lengths: dict[SampleId, int] = {}
+        self._prompt_tokens: dict[int, int] = {}
+        self._digest = Digest(prefix_caching=True)
+        self._wanted_steps = steps
+        self._began: tuple[float, float] | None = None
+        self.engine = SimulatedEngine(_CAPACITY, _COST, self._lengths)
+        self.steps = self.tokens = 0
+        self.simulator_seconds = self.host_seconds = self.loop_seconds = self.storing_seconds = 0.0
 
     def send(self, message: Message) -> None:
         pack(message)
-        started = time.process_time()
+        began = time.thread_time()
         if isinstance(message, Submit):
             sample = SampleId("", str(message.ticket), message.ticket)
-            self._remaining[sample] = self._lengths[message.seed] - (len(message.tokens) - _PROMPT_TOKENS)
-            self.engine.submit(Request(sample, range(len(message.tokens)), message.max_tokens, message.seed), ())
+            done = len(message.tokens) - self._prompt_tokens.setdefault(message.seed, len(message.tokens))
+            self._lengths[sample] = (
+                int(np.random.default_rng(message.seed).lognormal(np.log(_MEDIAN_TOKENS), 0.7)) - done
+            )
+            self._digest.expect(sample.problem, len(message.tokens), continued=message.continued)
+            self.engine.submit(Request(sample, message.tokens, message.max_tokens, message.seed), ())
         elif isinstance(message, Abort):
             self.engine.abort([SampleId("", str(ticket), ticket) for ticket in message.tickets])
-        self.command_seconds += time.process_time() - started
+        self.simulator_seconds += time.thread_time() - began
 
     def receive(self, wait_seconds: float) -> list[Message]:
-        if not self._ready:
-            self._ready = True
+        if self._began is None:
+            self._began = time.process_time(), time.thread_time()
             return [Ready(_CAPACITY.kv_tokens, _CAPACITY.block_tokens, _CAPACITY.max_num_seqs, 1)]
-        started = time.process_time()
-        packed = self._step()
-        self.step_seconds += time.process_time() - started
+        if self.steps >= self._wanted_steps:
+            thread_seconds = time.thread_time() - self._began[1]
+            self.loop_seconds = thread_seconds - self.simulator_seconds - self.host_seconds
+            self.storing_seconds = time.process_time() - self._began[0] - thread_seconds
+            raise Enough
+        began = time.thread_time()
+        steps = [self._step()]
+        until = self.engine.now() + gather_seconds(len(steps[0].outputs))
+        while (
+            steps[-1].outputs
+            and self.engine.now() + _COST.step_seconds(len(steps[-1].outputs), steps[-1].used) <= until
+        ):
+            steps.append(self._step())
+        simulated = time.thread_time()
+        packed = pack(self._digest.of(steps))
+        digested = time.thread_time()
+        del steps
+        self.host_seconds += digested - simulated
+        self.simulator_seconds += simulated - began + time.thread_time() - digested
         return list(unpack(bytearray(packed)))
 
-    def _step(self) -> bytes:
+    def close(self) -> None:
+        pass
+
+    def _step(self) -> Any:
         update = self.engine.poll()
-        outputs: Any = [(sample.round, list(tokens), reason) for sample, tokens, reason in update.outputs]
-        usage = (update.used_tokens or 0) / _CAPACITY.kv_tokens
-        return pack(Steps(outputs, update.steps, update.preemptions, update.recomputed_tokens, usage))
+        self.steps, self.tokens = self.steps + 1, self.tokens + len(update.outputs)
+        used = update.used_tokens or 0
+        stats = SimpleNamespace(
+            num_preempted_reqs=update.preemptions,
+            kv_cache_usage=used / _CAPACITY.kv_tokens,
+            prefix_cache_stats=_NO_LOOKUPS,
+        )
+        outputs = [CoreOutput(sample.problem, list(tokens), reason) for sample, tokens, reason in update.outputs]
+        return SimpleNamespace(outputs=outputs, scheduler_stats=stats, used=used)
 
 
-class TimedEngine(VllmEngine):
-    poll_seconds = 0.0
-
-    def poll(self) -> Update:
-        started = time.process_time()
-        update = super().poll()
-        self.poll_seconds += time.process_time() - started
-        return update
-
-
-def work(samples: int) -> tuple[dict[SampleId, Draft], dict[int, int]]:
-    """The drafts, and each one's length by its seed."""
-    random = np.random.default_rng(0)
-    logs = random.normal(0, _PRIOR.between_variance**0.5, _PROBLEMS)
-    drafts, lengths = {}, {}
-    for seed in range(samples):
-        sample = SampleId("task", str(seed % _PROBLEMS), seed // _PROBLEMS)
-        drafts[sample] = Draft(Request(sample, range(_PROMPT_TOKENS), _MAX_TOKENS, seed))
-        log = logs[seed % _PROBLEMS] + random.normal(0, _PRIOR.within_variance**0.5)
-        lengths[seed] = int(_PRIOR.median_tokens * np.exp(log))
-    return drafts, lengths
-
-
-def measure(schedule: Schedule, samples: int, steps: int, folder: Path) -> Sequence[float]:
-    """The mean batch, then mean milliseconds: a simulated step, our reading of it, and the rest of our work."""
-    settings, (drafts, lengths) = load_settings(["task=math_500"]), work(samples)
-    host, writer = SimulatedHost(lengths), Writer(RunFolder.create(folder, {}))
-    with mock.patch("evalrun.engines.vllm.engine.HostProcess", return_value=host):
-        engine = TimedEngine(Launch({}, settings.sampling, False, (), writer.engine_log, 60), print)
-    scheduler = make_scheduler(schedule, _CAPACITY, [draft.job for draft in drafts.values()], {"task": _PRIOR}, _COST)
-
-    started, tokens, checkpointed, looked = time.process_time(), 0, 0.0, 0.0
-    for _, step in zip(range(steps), generate(engine, scheduler, drafts), strict=False):
-        tokens += step.generated_tokens
-        for sample, reason in step.finished:
-            answer = drafts.pop(sample).tokens
-            writer.add_answer(Answer(sample, "text" * len(answer), len(answer), reason), answer)
-        now = host.engine.now()
-        if now - checkpointed > settings.checkpoint_every:
-            writer.checkpoint({sample: draft.tokens[:] for sample, draft in drafts.items() if draft.tokens})
-            checkpointed = now
-        if now - looked > _OUTLOOK_SECONDS:
-            scheduler.outlook()
-            looked = now
-    rest_seconds = time.process_time() - started - engine.poll_seconds - host.command_seconds
-    seconds = (host.engine.now(), engine.poll_seconds - host.step_seconds, rest_seconds)
-    writer.close()
-    return tokens / steps, *(1000 * part / steps for part in seconds)
+def measure(schedule: str, samples: int, steps: int, folder: Path) -> SimulatedHost:
+    host = SimulatedHost(steps)
+    overrides = [f"schedule={schedule}", f"samples={samples}", f"task.profile.median_answer_tokens={_MEDIAN_TOKENS}"]
+    clock: Callable[[], float] = host.engine.now
+    with (
+        mock.patch("evalrun.engines.vllm.engine.HostProcess", return_value=host),
+        mock.patch("evalrun.runner.bookkeeper.time", SimpleNamespace(monotonic=clock, time=time.time)),
+        mock.patch("evalrun.reporting.live.time", SimpleNamespace(monotonic=clock, time=time.time)),
+        suppress(Enough),
+    ):
+        run(stand_in_settings(folder, _PROBLEMS, overrides), Display(Console(file=io.StringIO())))
+    return host
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=6000)
     steps = parser.parse_args().steps
-    print("| Schedule | Samples | Mean batch | Simulated step | Reading | The rest | Share of a step |")
-    print("|---" + "|--:" * 6 + "|")
-    runs: tuple[tuple[Schedule, int], ...] = (("adaptive", 8000), ("adaptive", 43000), ("off", 8000))
+    print("| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Storing | In all |")
+    print("|---" + "|--:" * 7 + "|")
     worst_ms = 0.0
-    for schedule, samples in runs:
+    for schedule, samples in (("adaptive", 16), ("adaptive", 86), ("off", 16)):
         with tempfile.TemporaryDirectory() as folder:
-            batch, step_ms, reading_ms, rest_ms = measure(schedule, samples, steps, Path(folder))
-        ours_ms = reading_ms + rest_ms
-        times = f"{step_ms:.1f} ms | {reading_ms:.2f} ms | {rest_ms:.2f} ms | {ours_ms / step_ms:.1%}"
-        print(f"| {schedule} | {samples:,} | {batch:,.0f} | {times} |", flush=True)
-        worst_ms = max(worst_ms, ours_ms)
-    sys.exit(0 if worst_ms < _TARGET_MS else 1)
+            host = measure(schedule, samples, steps, Path(folder))
+        ours = (host.host_seconds, host.loop_seconds, host.storing_seconds)
+        times = " | ".join(f"{1000 * seconds / host.steps:.2f} ms" for seconds in (host.engine.now(), *ours, sum(ours)))
+        print(f"| {schedule} | {samples * _PROBLEMS:,} | {host.tokens / host.steps:,.0f} | {times} |", flush=True)
+        worst_ms = max(worst_ms, 1000 * sum(ours) / host.steps)
+    raise SystemExit(worst_ms >= _TARGET_MS)
 
 
 if __name__ == "__main__":

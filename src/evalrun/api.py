@@ -4,6 +4,7 @@ evalrun.run("sampling.temperature=0.7", model="r1-distill-7b", task=["aime24", "
 """
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -78,14 +79,15 @@ def _as_overrides(values: Mapping[str, object], prefix: str) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _callers_state() -> Iterator[None]:
-    """Puts back what lighteval and the libraries under it change when they are imported."""
+    """Puts back what the run loop changes, and what lighteval and the libraries under it change on import."""
     root, digits, parallelism = logging.getLogger(), sys.get_int_max_str_digits(), os.getenv("TOKENIZERS_PARALLELISM")
-    handlers, level = root.handlers[:], root.level
+    handlers, level, collector = root.handlers[:], root.level, gc.get_threshold()
     try:
         yield
     finally:
         root.handlers[:] = handlers
         root.setLevel(level)
+        gc.set_threshold(*collector)
         sys.set_int_max_str_digits(digits)
         os.environ.pop("TOKENIZERS_PARALLELISM", None)
         if parallelism is not None:

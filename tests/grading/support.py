@@ -9,7 +9,7 @@ from evalrun.config.grader import GraderSettings
 from evalrun.config.task import TaskSettings
 from evalrun.grading.pool import GraderPool
 from evalrun.samples import Answer, SampleId
-from evalrun.workload.problem import Benchmark, Problem, StoredTests
+from evalrun.workload.problem import Benchmark, Problem, locate_tests
 
 
 def encode(*cases):
@@ -27,7 +27,7 @@ def code_benchmark(folder, **problems):
     with pa.ipc.new_stream(str(file), table.schema) as writer:
         writer.write_table(table)
     settings = TaskSettings(name="code", file="builtin/lcb.py", kind="code")
-    rows = [Problem(name, [], {}, {}, StoredTests(file, row)) for row, name in enumerate(problems)]
+    rows = [Problem(name, [], {}, {}, tests) for name, tests in zip(problems, locate_tests(file), strict=True)]
     return Benchmark(settings, "lcb:codegeneration", rows, str(file), "")
 
 

@@ -58,6 +58,12 @@ class GraderPool:
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
+    @property
+    def warnings(self) -> list[str]:
+        if self.confinement == "seccomp":
+            return ["This kernel has no Landlock, so programs can open no file and import only the usual modules."]
+        return ["Programs run unconfined."] if self.confinement == "none" else []
+
     def submit(self, answer: Answer, *, reasoning_open: bool = False) -> None:
         """Never blocks. `reasoning_open`: the prompt ended inside an opened reasoning tag."""
         sample = answer.sample

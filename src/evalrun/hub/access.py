@@ -50,7 +50,7 @@ def call(repository: Repository, action: Callable[[], T]) -> T:
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: _is_passing(error) and not _is_offline()),
         stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(3600),
-        wait=tenacity.wait_exponential_jitter(0.5, jitter=0.5),
+        wait=tenacity.wait_exponential(0.5) + tenacity.wait_random(0, 0.5),
         reraise=True,
     )
     try:

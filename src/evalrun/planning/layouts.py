@@ -14,7 +14,9 @@ from evalrun.planning.shape import Attention, Shape
 
 # Young samples are short, so more of them fit than of the average running one.
 _CEILING_OVER_TYPICAL_BATCH = 2
-_LEAST_CEILING = 64
+# Answers may be far shorter than the profile says, so the ceiling is higher still where that costs next to no cache.
+_LEAST_CEILINGS = (256, 128, 64)
+_NEXT_TO_NO_CACHE = 0.015
 _CPU_CEILING = 32
 
 
@@ -112,8 +114,12 @@ def _with_ceiling(replica: Replica, replicas: int, demand: Demand, schedule: Sch
     if schedule == "off":
         return fleet(min(replica.release.default_max_num_seqs(machine), step_tokens))
     highest = _CPU_CEILING if machine.is_cpu else 1024 if is_large_card(machine) else 512
-    probe = replace(fleet(_LEAST_CEILING), schedule="adaptive")
-    useful = max(_LEAST_CEILING, _CEILING_OVER_TYPICAL_BATCH * probe.cached_samples(demand))
+    probe = replace(fleet(_LEAST_CEILINGS[-1]), schedule="adaptive")
+    enough_tokens = (1 - _NEXT_TO_NO_CACHE) * probe.memory.kv_tokens
+    least = next(
+        (seqs for seqs in _LEAST_CEILINGS if fleet(seqs).memory.kv_tokens >= enough_tokens), _LEAST_CEILINGS[-1]
+    )
+    useful = max(least, _CEILING_OVER_TYPICAL_BATCH * probe.cached_samples(demand))
     chosen = fleet(min(highest, step_tokens, 8 * math.ceil(min(useful, demand.samples / probe.caches) / 8)))
     while not fleet_fits(chosen) and chosen.replica.max_num_seqs > 8:
         chosen = fleet(8 * (chosen.replica.max_num_seqs // 16 or 1))

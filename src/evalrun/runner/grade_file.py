@@ -88,7 +88,7 @@ def grade_file(settings: Settings, path: Path, console: Console, *, reasoning_op
     answered = {sample[:2] for sample in samples}
     problems = {(b.settings.name, problem.id): problem for b in benchmarks for problem in b.problems}
     errata = {key: fault for key in sorted(answered) if (fault := erratum(problems[key]))}
-    warnings = [*_coverage_warnings(benchmarks, answered), *_confinement_warnings(pool.confinement)]
+    warnings = [*_coverage_warnings(benchmarks, answered), *pool.warnings]
     if settings.grading == "final":
         warnings += _reasoning_warnings(rows, inside)
     scores = {task: _score(task, verdicts, rows) for task in settings.tasks}
@@ -117,13 +117,6 @@ def _coverage_warnings(benchmarks: Sequence[Benchmark], answered: set[tuple[str,
         name, total = benchmark.settings.name, len(benchmark.problems)
         if (count := sum(task == name for task, _ in answered)) < total:
             yield f"The file answers {count} of {name}'s {total} problems, and the score covers only those."
-
-
-def _confinement_warnings(level: str | None) -> Iterator[str]:
-    if level == "seccomp":
-        yield "This kernel has no Landlock, so programs could open no file and import only the usual modules."
-    elif level == "none":
-        yield "Programs ran unconfined."
 
 
 def _reasoning_warnings(rows: Sequence[AnswerRow], inside: Sequence[bool]) -> Iterator[str]:

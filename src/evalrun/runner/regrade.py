@@ -70,6 +70,8 @@ def _grade_all(
     ):
         if pool.confinement:
             recorder.note(Confined(level=pool.confinement))
+        for warning in pool.warnings:
+            display.note(warning)
         recorder.grade(answers[sample] for sample in samples)
         while recorder.pending:
             recorder.check()

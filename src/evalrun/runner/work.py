@@ -50,6 +50,8 @@ def work(
     ):
         if pool.confinement:
             recorder.note(Confined(level=pool.confinement))
+        for warning in pool.warnings:
+            display.note(warning)
         for answer in backlog.damaged:
             recorder.note(Discarded(answer=answer.key))
         recorder.grade(backlog.ungraded)

@@ -96,11 +96,11 @@ def pretty(document: Any) -> list[bytes]:
     return [msgspec.json.format(msgspec.json.encode(document)), b"\n"]
 
 
-def pack_tokens(tokens: Sequence[int]) -> bytes:
+def pack_tokens(tokens: Sequence[int], compression: int = 1) -> bytes:
     packed = array("i", tokens)
     if sys.byteorder == "big":
         packed.byteswap()
-    return zlib.compress(packed.tobytes(), 1)
+    return zlib.compress(packed.tobytes(), compression)
 
 
 def unpack_tokens(packed: bytes) -> "array[int]":

@@ -61,9 +61,10 @@ class Writer:
     def checkpoint(self, drafts: Mapping[SampleId, Sequence[int]]) -> None:
         """Replaces the last checkpoint. Kept as a log, checkpoints would outgrow the answers."""
         self.sync()
-        lines = (to_line(Checkpoint(sample=sample, token_ids=pack_tokens(tokens))) for sample, tokens in drafts.items())
+        # Compressing a cache's worth of tokens every time would cost more than the loop does.
+        records = (Checkpoint(sample=sample, token_ids=pack_tokens(tokens, 0)) for sample, tokens in drafts.items())
         if drafts:
-            replace_file(self.dir / CHECKPOINTS, lines)
+            replace_file(self.dir / CHECKPOINTS, map(to_line, records))
         else:
             (self.dir / CHECKPOINTS).unlink(missing_ok=True)
 

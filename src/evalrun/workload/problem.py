@@ -1,6 +1,6 @@
 """A benchmark's problems, free of lighteval's types so that they cross process boundaries cheaply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,31 @@ class StoredTests:
     """Where a coding problem's tests lie on disk: a row of an Arrow stream file with the TEST_COLUMNS, as strings."""
 
     file: Path
+    batch_offset: int
     row: int
+    """Within the record batch that begins at that byte."""
 
     def read(self) -> dict[str, str]:
         """The row's columns, still encoded. The file is mapped, so only this row is read."""
         import pyarrow as pa
 
         with pa.memory_map(str(self.file)) as source:
-            table = pa.ipc.open_stream(source).read_all().select(TEST_COLUMNS)
-            row: dict[str, str] = table.slice(self.row, 1).to_pylist()[0]
+            batches = pa.ipc.open_stream(source)
+            source.seek(self.batch_offset)
+            row: dict[str, str] = batches.read_next_batch().select(TEST_COLUMNS).slice(self.row, 1).to_pylist()[0]
         return row
+
+
+def locate_tests(file: Path) -> Iterator[StoredTests]:
+    """Of each row of the file."""
+    import pyarrow as pa
+
+    with pa.memory_map(str(file)) as source:
+        batches = pa.ipc.open_stream(source)
+        offset = source.tell()
+        for batch in batches:
+            yield from (StoredTests(file, offset, row) for row in range(len(batch)))
+            offset = source.tell()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,8 @@ def as_text(value: object) -> str:
 def as_id(value: object) -> str:
     """60, 60.0 and "060" are one id."""
     text = as_text(value).strip()
-    return number[1] if (number := re.fullmatch(r"0*([0-9]+)(\.0+)?", text)) else text
+    number = re.fullmatch(r"0*([0-9]+)(\.0+)?", unicodedata.normalize("NFKC", text))
+    return number[1] if number else text
 
 
 def _fold(name: str) -> str:

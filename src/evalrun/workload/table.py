@@ -11,7 +11,7 @@ from pathlib import Path
 from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
 from evalrun.hub.cache import cache_folder
-from evalrun.workload.problem import TEST_COLUMNS, StoredTests
+from evalrun.workload.problem import TEST_COLUMNS, StoredTests, locate_tests
 from evalrun.workload.rows import Row, as_id, as_text, read_rows
 
 ID_COLUMNS = ("id", "unique_id", "question_id")
@@ -46,8 +46,7 @@ def read_local_table(path: Path, task: TaskSettings) -> Table:
         records.append(record)
     revision = digest.hexdigest()[:16]
     if task.kind == "code":
-        file = _spool_tests(path, task, revision)
-        records = [replace(record, tests=StoredTests(file, number)) for number, record in enumerate(records)]
+        records = _with_tests(records, [_spool_tests(path, task, revision)])
     return Table(_unique(records), str(path), revision)
 
 
@@ -60,11 +59,15 @@ def read_arrow_table(files: Sequence[Path], task: TaskSettings, source: str, rev
             table = pa.ipc.open_stream(mapped).read_all()
             _require_columns(table.column_names, task, source)
             left_on_disk = TEST_COLUMNS if task.kind == "code" else ()
-            for number, values in enumerate(table.drop_columns(list(left_on_disk)).to_pylist()):
+            for values in table.drop_columns(list(left_on_disk)).to_pylist():
                 row = _clean(Row(values | dict.fromkeys(left_on_disk), f"{source}, row {len(records) + 1}"), task)
-                tests = StoredTests(file, number) if left_on_disk else None
-                records.append(replace(_record(len(records), row, task), tests=tests))
-    return Table(_unique(records), source, revision)
+                records.append(_record(len(records), row, task))
+    return Table(_unique(_with_tests(records, files) if task.kind == "code" else records), source, revision)
+
+
+def _with_tests(records: Sequence[Record], files: Sequence[Path]) -> list[Record]:
+    places = (tests for file in files for tests in locate_tests(file))
+    return [replace(record, tests=tests) for record, tests in zip(records, places, strict=True)]
 
 
 def _local_rows(path: Path, task: TaskSettings) -> Iterator[Row]:

@@ -13,7 +13,7 @@ from evalrun.samples import FinishReason, Request
 
 MAX_ATTEMPTS = 7
 """In a row without a new token. The waits between them add up to about a minute."""
-BACK_OFF = tenacity.wait_exponential_jitter(1, max=30, jitter=1)
+BACK_OFF = tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 1)
 
 
 class _Choice(msgspec.Struct):

@@ -86,7 +86,7 @@ class VllmEngine:
                     del self._samples[ticket], self._tickets[sample]
                 if earlier := outputs.get(ticket):
                     tokens = [*earlier.tokens, *tokens]
-                outputs[ticket] = Output(sample, tokens, cast(FinishReason | None, reason))
+                outputs[ticket] = Output(sample, tokens, cast("FinishReason | None", reason))
         usage = next((message.cache_usage for message in reversed(messages) if message.cache_usage is not None), None)
         return Update(
             outputs=list(outputs.values()),

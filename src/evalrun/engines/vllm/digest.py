@@ -1,0 +1,65 @@
+"""From vLLM's EngineCoreOutputs, one a step, to one message for several steps."""
+
+from typing import Any
+
+from evalrun.engines.vllm.wire import Steps
+
+_GATHER_SECONDS_PER_SAMPLE = 2.5e-4
+_MOST_GATHER_SECONDS = 0.25
+
+
+def gather_seconds(batch: int) -> float:
+    """How long to let steps queue up. A message costs evalrun some microseconds a sample, however many steps it holds.
+
+    Step time grows with the batch as this does, so it stays at about ten steps or fewer: far inside the scheduler's margin.
+    """
+    return min(batch * _GATHER_SECONDS_PER_SAMPLE, _MOST_GATHER_SECONDS)
+
+
+class Digest:
+    def __init__(self, *, prefix_caching: bool) -> None:
+        self._prefix_caching = prefix_caching
+        self._lengths: dict[str, int] = {}
+        self._continued: set[str] = set()
+
+    def expect(self, request_id: str, prompt_tokens: int, *, continued: bool) -> None:
+        self._lengths[request_id] = prompt_tokens
+        if continued:
+            self._continued.add(request_id)
+
+    def of(self, steps: list[Any]) -> Steps:
+        tokens: dict[str, list[int]] = {}
+        reasons: dict[str, str] = {}
+        recomputed_tokens = 0
+        for step in steps:
+            for output in step.outputs:
+                if (so_far := tokens.get(request_id := output.request_id)) is None:
+                    so_far = tokens[request_id] = []
+                if output.prefill_stats or output.events:
+                    recomputed_tokens += self._recomputed_tokens(output, self._lengths[request_id] + len(so_far))
+                if output.finish_reason is not None:
+                    reasons[request_id] = str(output.finish_reason)
+                so_far += output.new_token_ids
+        for request_id, new_tokens in tokens.items():
+            self._lengths[request_id] += len(new_tokens)
+
+        statistics = [step.scheduler_stats for step in steps if step.scheduler_stats is not None]
+        for lookups in (stats.prefix_cache_stats for stats in statistics):
+            # A sample's newest token has no KV yet, so computing it is no repeat.
+            recomputed_tokens += lookups.preempted_queries - lookups.preempted_hits - lookups.preempted_requests
+        return Steps(
+            outputs=[(int(request_id), new, reasons.get(request_id)) for request_id, new in tokens.items()],
+            steps=sum(bool(step.outputs) for step in steps),
+            preemptions=sum(stats.num_preempted_reqs for stats in statistics),
+            recomputed_tokens=recomputed_tokens,
+            cache_usage=statistics[-1].kv_cache_usage if statistics else None,
+        )
+
+    def _recomputed_tokens(self, output: Any, length: int) -> int:
+        recomputed = 0
+        if output.prefill_stats and output.request_id in self._continued:
+            recomputed += max(0, length - 1 - output.prefill_stats.num_cached_tokens)
+        if not self._prefix_caching:
+            # There are no look-ups to count, and a preemption loses everything.
+            recomputed += (length - 1) * sum(event.type.name == "PREEMPTED" for event in output.events or ())
+        return recomputed
