@@ -1,5 +1,6 @@
 """A model's files: a local folder, or a snapshot of the hub at one commit."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,8 +53,12 @@ def fetch_model(model: ModelSettings, commit: str | None) -> ModelFiles:
         return ModelFiles(Path(model.id), fingerprint(Path(model.id)))
     commit = commit or _resolve(model)
     folder = folder_at_hand(model.model_copy(update={"revision": commit}))
-    if folder is None or not _has_tokenizer(folder) or _missing_weights(folder):
+    if folder is None or not _has_tokenizer(folder):
         folder = _download(model, commit, _SMALL_FILES)
+    elif _missing_weights(folder):
+        # An earlier download may have been cut short. With engine=server, though, the weights never come.
+        with contextlib.suppress(Unreachable):
+            _download(model, commit, _SMALL_FILES)
     return ModelFiles(folder, commit)
 
 

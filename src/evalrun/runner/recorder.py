@@ -1,5 +1,6 @@
-"""Stores answers and has them graded, on a thread of its own, so that a slow disk never holds up the engine."""
+"""Stores answers and has them graded, on a thread of its own, so that a slow write does not hold up the loop."""
 
+import contextlib
 import errno
 import queue
 import threading
@@ -20,6 +21,8 @@ _IDLE_SECONDS = 0.05
 _SYNC_SECONDS = 2.0
 # Answers beyond these wait on disk, not in memory.
 _MOST_AT_GRADERS = 1024
+# Beyond this the loop waits for the disk. That may cost a preemption, but bounds what a kill can lose.
+_MOST_CHORES = 256
 
 
 class Recorder:
@@ -30,7 +33,7 @@ class Recorder:
     ) -> None:
         self._writer, self._pool, self._rules = writer, pool, rules
         self._reasoning_open = {key for key, problem in problems.items() if opens_reasoning(problem.prompt)}
-        self._chores: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._chores: queue.Queue[Callable[[], object] | None] = queue.Queue(_MOST_CHORES)
         self._ungraded: deque[AnswerRef] = deque()
         self._at_graders: dict[SampleId, str] = {}
         self._failure: BaseException | None = None
@@ -44,7 +47,7 @@ class Recorder:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._chores.put(None)
+        self._queue(None)
         self._thread.join()
         self.check()
 
@@ -56,18 +59,18 @@ class Recorder:
     def store(self, answer: Callable[[], Answer], tokens: Sequence[int]) -> None:
         """`answer` decodes the tokens, which takes milliseconds that the caller does not have."""
         self._awaited += 1
-        self._chores.put(lambda: self._ungraded.append(self._writer.add_answer(answer(), tokens)))
+        self._queue(lambda: self._ungraded.append(self._writer.add_answer(answer(), tokens)))
 
     def grade(self, answers: Iterable[AnswerRef]) -> None:
         batch = list(answers)
         self._awaited += len(batch)
-        self._chores.put(lambda: self._ungraded.extend(batch))
+        self._queue(lambda: self._ungraded.extend(batch))
 
     def note(self, entry: JournalEntry) -> None:
-        self._chores.put(lambda: self._writer.add(entry))
+        self._queue(lambda: self._writer.add(entry))
 
     def checkpoint(self, drafts: Mapping[SampleId, Sequence[int]]) -> None:
-        self._chores.put(lambda: self._writer.checkpoint(drafts))
+        self._queue(lambda: self._writer.checkpoint(drafts))
 
     def check(self) -> None:
         """Raises what stopped the thread."""
@@ -79,6 +82,13 @@ class Recorder:
             ) from self._failure
         if self._failure:
             raise self._failure
+
+    def _queue(self, chore: Callable[[], object] | None) -> None:
+        """If the thread has failed, `check` says why."""
+        while self._thread.is_alive():
+            with contextlib.suppress(queue.Full):
+                return self._chores.put(chore, timeout=_IDLE_SECONDS)
+        return None
 
     def _work(self) -> None:
         synced = time.monotonic()

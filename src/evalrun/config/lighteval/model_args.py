@@ -151,7 +151,7 @@ def _read_yaml(file: Path) -> dict[str, Any]:
         raise BadInput(f"Cannot read {file}: {' '.join(str(error).split())}. Check the file.") from error
     match document:
         case {"model_parameters": dict(parameters), **rest} if not rest.get("metric_options"):
-            return parameters
+            return {str(key): value for key, value in parameters.items()}
         case {"model_parameters": dict()}:
             raise BadInput(f"evalrun cannot honour the metric_options of {file}. Remove them, and add samples=N.")
         # The layout up to 0.8.

@@ -11,7 +11,7 @@ _MOST_GATHER_SECONDS = 0.25
 def gather_seconds(batch: int) -> float:
     """How long to let steps queue up. A message costs evalrun some microseconds a sample, however many steps it holds.
 
-    Step time grows with the batch as this does, so it stays at about ten steps or fewer: far inside the scheduler's margin.
+    Step time grows with the batch too, so this is about ten steps at most: far inside the scheduler's margin.
     """
     return min(batch * _GATHER_SECONDS_PER_SAMPLE, _MOST_GATHER_SECONDS)
 
