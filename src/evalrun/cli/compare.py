@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalrun.cli.options import Parser
+from evalrun.resources import user_path
 
 
 def main(argv: Sequence[str]) -> None:
@@ -22,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.stored_run import StoredRun
     from evalrun.store.folder import RunFolder
 
-    runs = (StoredRun.read(RunFolder.open(path.expanduser().absolute())) for path in (options.a, options.b))
+    runs = (StoredRun.read(RunFolder.open(user_path(path))) for path in (options.a, options.b))
     comparison = compare_runs(*runs)
     if options.json:
         print_json(comparison.to_json())

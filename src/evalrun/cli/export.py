@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evalrun.cli.options import Parser
 from evalrun.errors import BadInput, EvalrunError
+from evalrun.resources import user_path
 
 
 def main(argv: Sequence[str]) -> None:
@@ -31,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.text import printable
     from evalrun.store.folder import RunFolder
 
-    run = StoredRun.read(RunFolder.open(options.run.expanduser().absolute()))
+    run = StoredRun.read(RunFolder.open(user_path(options.run)))
     results = results_of(run)
     try:
         if options.format == "jsonl":

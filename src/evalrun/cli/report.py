@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evalrun.cli.options import Parser
 from evalrun.errors import EvalrunError
+from evalrun.resources import user_path
 
 
 def main(argv: Sequence[str]) -> None:
@@ -22,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.text import printable
     from evalrun.store.folder import RunFolder
 
-    folder = RunFolder.open(options.run.expanduser().absolute())
+    folder = RunFolder.open(user_path(options.run))
     try:
         results, report = write_results(folder), write_report(folder)
     except OSError as error:
