@@ -84,8 +84,9 @@ def test_the_least_budget_still_gives_one_round():
     assert first_round == 40 and not scheduler.done
 
 
-def test_a_run_that_its_budget_cuts_short_is_scored_and_can_go_on(tmp_path, console, monkeypatch):
-    """Each poll takes a minute, far longer than the plan expects."""
+@pytest.mark.parametrize("schedule", ["adaptive", "off"])
+def test_a_run_that_its_budget_cuts_short_is_scored_and_can_go_on(tmp_path, console, monkeypatch, schedule):
+    """Each poll takes a minute, far longer than the plan expects. Under `off`, all rounds start at once."""
     clock, seen = SimpleNamespace(seconds=0.0), []
     for module in (bookkeeper, live):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.seconds, time=time.time))
@@ -108,11 +109,13 @@ def test_a_run_that_its_budget_cuts_short_is_scored_and_can_go_on(tmp_path, cons
         engine.poll = slow_poll
         return engine
 
-    settings = stand_in_settings(tmp_path, 4, ["samples=12", "sampling.max_new_tokens=128", "budget=100m"])
+    chosen = ["samples=12", "sampling.max_new_tokens=128", "budget=100m", f"schedule={schedule}"]
+    settings = stand_in_settings(tmp_path, 4, chosen)
     results = run(settings, live.Display(console), open_engine)
     require_complete(results)
     assert results.cut_by_budget and not results.complete and 3 <= results.tasks["lcb"].samples <= 5
-    assert clock.seconds <= 6000 and "no later round starts" in console.file.getvalue()
+    assert clock.seconds <= 6000
+    assert ("no later round starts" in console.file.getvalue()) == (schedule == "adaptive")
     [status] = seen
     assert status.state == "running" and status.load.kv_tokens == 2048 and status.load.tokens_per_second > 0
     assert read_status(RunFolder.open(results.run_dir)).state == "finished"
