@@ -19,6 +19,7 @@ from evalrun.config.overrides import is_text
 from evalrun.config.settings import Settings
 from evalrun.planning.plan import Plan
 from evalrun.reporting.results import Results, read_results
+from evalrun.resources import user_path
 from evalrun.store.folder import RunFolder
 
 PathLike = str | os.PathLike[str]
@@ -53,7 +54,7 @@ def run(
 
 def load(run_dir: PathLike) -> Results:
     """The results of a run, finished or not."""
-    return read_results(RunFolder.open(Path(run_dir).expanduser().absolute()))
+    return read_results(RunFolder.open(user_path(run_dir)))
 
 
 def _settings(

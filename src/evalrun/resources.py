@@ -1,5 +1,6 @@
-"""Where the presets and task files are: inside the package in a wheel, at the top level in a checkout."""
+"""Where files are. The presets and task files lie inside the package in a wheel, at the top level in a checkout."""
 
+import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -7,3 +8,8 @@ _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.pa
 
 CONF_DIR = _ROOT / "conf"
 TASKS_DIR = _ROOT / "tasks"
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path as typed, made absolute. Unlike Path.expanduser, this takes a `~name` that is no user's for a folder."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111

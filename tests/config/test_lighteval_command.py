@@ -100,6 +100,7 @@ def test_an_option_without_effect_is_named(translate):
         ([f"model_name={R1},generation_parameters={{presence_penalty:1.5}}", "aime24"], "presence_penalty:1.5"),
         ([f'model_name={R1},generation_parameters={{stop_tokens:["a","b"]}}', "aime24"], "stop_tokens"),
         (["dtype=half", "aime24"], "name no model"),
+        ([SAMPLED, "lcb:codegeneration_v4,lcb:codegeneration_v5"], "two forms of lcb"),
         ([SAMPLED, "aime24|5"], "few-shot"),
         ([SAMPLED, "leaderboard|mmlu|0|0"], "no task 'mmlu'"),
         ([SAMPLED, "aime24", "--cot-prompt", "Think."], "--cot-prompt"),

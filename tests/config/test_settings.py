@@ -72,6 +72,20 @@ def test_a_mistake_is_named_with_its_fix(argument, message):
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.parametrize("value", ['{"a": {"b": 1}}', """'{"a": {"b": 1}}'""", "{a:{b:1}}"])
+def test_a_nested_pin_is_json_or_hydras_dictionary(value):
+    assert load_settings(["task=lcb", f"vllm.hf_overrides={value}"]).vllm == {"hf_overrides": {"a": {"b": 1}}}
+
+
+def test_a_tilde_that_is_no_user_is_a_folder():
+    assert load_settings(["task=lcb", "run_dir=~no-such-user/x"]).run_dir == Path.cwd() / "~no-such-user/x"
+
+
+def test_tasks_and_revisions_can_be_swept():
+    assert expand(["task=gpqa:diamond,[aime24,lcb]"]) == [["task=gpqa:diamond"], ["task=[aime24,lcb]"]]
+    assert expand(["model.revision=step1,step2"]) == [["model.revision=step1"], ["model.revision=step2"]]
+
+
 def test_a_users_config_folder_adds_presets_and_a_config(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/mine.yaml").write_text("name: mine\nid: me/mine\n")

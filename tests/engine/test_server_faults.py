@@ -145,6 +145,13 @@ def test_a_hub_model_is_known_by_its_source(source, same):
     assert _is_same_model(source, "org/name") == same
 
 
+@pytest.mark.parametrize(
+    ("source", "same"), [("/a/final", True), ("a/final", True), ("final", False), ("/b/final", False)]
+)
+def test_a_folder_is_not_known_by_its_last_name_alone(source, same):
+    assert _is_same_model(source, "/a/final") == same
+
+
 def test_the_servers_length_limit_is_checked(server, console):
     server.card["max_model_len"] = 20
     with pytest.raises(BadInput, match="restart it with a larger --max-model-len"):

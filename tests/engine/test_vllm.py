@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from evalrun.engines.protocol import EngineFailed
 from evalrun.samples import Request, SampleId
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
@@ -45,6 +46,14 @@ def test_a_paused_sample_goes_on_unchanged_and_its_cost_is_counted(by_schedule, 
         engine.abort([sample])
     assert tokens == list(stored_tokens(run_dir)[sample])
     assert 0 < recomputed_tokens < len(prompt)
+
+
+def test_a_killed_core_is_noticed_at_once(by_schedule, shared_engine):
+    [core] = [child for child in psutil.Process().children(recursive=True) if "EngineCor" in child.name()]
+    core.kill()
+    with pytest.raises(EngineFailed, match="died"):
+        for _ in range(300):
+            shared_engine.engine.poll()
 
 
 def test_a_run_goes_through_a_kill_a_signal_and_a_hung_engine_to_the_same_answers(

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
+from evalrun.engines.diagnosis import diagnose
 from evalrun.engines.protocol import EngineFailed
-from evalrun.runner.startup import MAX_STARTS, start_engine
+from evalrun.runner.startup import MAX_STARTS, plan_after_death, start_engine
 from tests.planning.support import SMALL, plan_of
 
 OOM = "RuntimeError: CUDA out of memory occurred when warming up sampler with 480 dummy requests."
@@ -82,7 +83,7 @@ def test_a_taken_card_is_planned_around():
 def test_a_passing_fault_is_retried_as_it_was_after_a_wait(waits):
     starts = Starts(*["OSError: [Errno 98] Address already in use"] * 2)
     assert starts.run()[1] is starts.plans[0]
-    assert waits == [5, 10]
+    assert sum(waits) == 5 + 10
 
 
 @pytest.mark.parametrize(
@@ -93,3 +94,22 @@ def test_the_rest_is_never_retried(log, words):
     with pytest.raises(EngineFailed, match=words):
         starts.run()
     assert len(starts.plans) == 1
+
+
+def test_a_wait_between_starts_can_be_interrupted():
+    def stop():
+        raise KeyboardInterrupt
+
+    starts = Starts("OSError: [Errno 98] Address already in use")
+    with pytest.raises(KeyboardInterrupt):
+        start_engine(plan_of(SMALL), starts.start, starts.notes.append, stop)
+    assert len(starts.plans) == 1
+
+
+def test_running_out_of_memory_in_the_middle_of_a_run_gets_a_safer_plan_too():
+    plan, notes = plan_of(SMALL), []
+    safer = plan_after_death(
+        plan, diagnose("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"), notes.append
+    )
+    assert safer.vllm_args["gpu_memory_utilization"] == 0.93 and "0.93" in notes[0]
+    assert plan_after_death(plan, diagnose("KeyError: 'a bug'"), notes.append) is plan

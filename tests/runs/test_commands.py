@@ -123,3 +123,13 @@ async def cell():
 asyncio.run(cell())
 """)
     assert output == "True lighteval True\n"
+
+
+def test_a_run_is_graded_again_without_its_model_and_keeps_both_gradings(bench, capsys):
+    bench.run()
+    shutil.rmtree(bench.folder / "model")
+    assert execute(["grade", str(bench.run_dir), "grading=lighteval", "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert (results["complete"], results["grading"]) == (True, "lighteval")
+    assert results["tasks"]["lcb"]["gradings"].keys() == {"final", "lighteval"}
+    assert execute(["grade", str(bench.run_dir), "sampling.seed=1"]) == 2

@@ -8,7 +8,9 @@ from safetensors.numpy import save_file
 from benchmarks.stand_in import TEMPLATE, write_model, write_problems, write_weights
 from evalrun.errors import BadInput
 from evalrun.hub.fingerprint import fingerprint
+from evalrun.resources import TASKS_DIR
 from evalrun.samples import SampleId
+from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
 
 
@@ -95,13 +97,29 @@ def test_a_template_that_writes_the_time_does_not_change_a_resumed_runs_prompts(
 
 
 def test_a_changed_task_file_is_refused(bench):
-    from evalrun.resources import TASKS_DIR
-
     bench.run()
     edited = bench.folder / "edited.py"
     edited.write_text((TASKS_DIR / "lcb.py").read_text().replace("prepare_prompt(line)", "prepare_prompt(line) + '!'"))
     with pytest.raises(BadInput, match="its task file has changed"):
         bench.run(f"task.file={edited}")
+
+
+def test_an_edited_task_file_has_its_answers_graded_again(bench):
+    own = shutil.copy(TASKS_DIR / "lcb.py", bench.folder / "own.py")
+    bench.run(f"task.file={own}")
+    own.write_text(own.read_text() + "# The metric might have changed.\n")
+    assert bench.run(f"task.file={own}").complete and bench.starts == 0
+    assert len(read_contents(RunFolder.open(bench.run_dir)).graded) == 2 * 8
+
+
+def test_raising_the_limit_extends_a_run_whose_length_then_binds(bench):
+    bench.settings()
+    rows = bench.folder / "problems.jsonl"
+    rows.write_text(rows.read_text().replace("Print w13", "Print" + " w13" * 100))
+    first = bench.run("limit=3", "vllm.max_model_len=250")
+    assert bench.run("vllm.max_model_len=250").run_dir == first.run_dir
+    assert {sample.problem for sample, _ in bench.submitted} == {"p3"}
+    assert "limits answers" in bench.printed
 
 
 def test_a_prompt_with_no_room_for_an_answer_is_refused_before_anything_is_written(bench):

@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -80,3 +82,17 @@ def test_kills_at_random_moments_lose_double_and_change_nothing(tmp_path):
     assert (outcome.lost, outcome.doubled, outcome.changed, outcome.damaged) == (0, 0, 0, 0)
     assert outcome.complete and outcome.samples == 24 * 16
     assert outcome.kills_after_progress and outcome.resumed_tokens
+
+
+def test_a_second_ctrl_c_exits_at_once():
+    program = (
+        "import signal\n"
+        "from evalrun.runner.signals import StopRequest\n"
+        "with StopRequest():\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+        "    print('saving', flush=True)\n"
+        "    signal.raise_signal(signal.SIGINT)\n"
+        "    print('saved')\n"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "saving\n", "")

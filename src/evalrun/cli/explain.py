@@ -6,11 +6,11 @@ import sys
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalrun.cli.options import Parser
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 
 if TYPE_CHECKING:
     from evalrun.engines.diagnosis import Findings
@@ -46,7 +46,7 @@ def _to_json(findings: "Findings") -> dict[str, object]:
 
 def _read_log(name: str) -> str:
     try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+        data = sys.stdin.buffer.read() if name == "-" else user_path(name).read_bytes()
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:

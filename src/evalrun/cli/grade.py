@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from evalrun.cli.options import Parser, read_settings, take
 from evalrun.errors import BadInput, EvalrunError
+from evalrun.resources import user_path
 
 if TYPE_CHECKING:
     from evalrun.runner.grade_file import GradedFile
@@ -32,10 +33,10 @@ def main(argv: Sequence[str]) -> None:
     # A run's folder may have an equals sign in its name.
     runs = [word for word in options.settings if "=" not in word or Path(word).is_dir()]
     if answers and not runs:
-        _grade_file(Path(answers).expanduser(), options)
+        _grade_file(user_path(answers), options)
     elif len(runs) == 1 and answers is None:
         options.settings.remove(runs[0])
-        _grade_run(Path(runs[0]).expanduser(), options)
+        _grade_run(user_path(runs[0]), options)
     else:
         raise BadInput("Give either one run folder, or task=TASK and answers=FILE. See `evalrun grade --help`.")
 

@@ -1,10 +1,10 @@
 """evalrun simulate: replay recorded lengths under each scheduling policy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalrun.cli.options import Parser, read_settings, take
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 
 _DESCRIPTION = """\
 Replay recorded answer lengths on a simulated engine, under each scheduling policy. Needs no GPU.
@@ -36,7 +36,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.runner.simulation import simulate
     from evalrun.runner.simulation_setup import load_trace, set_up
 
-    setup = set_up(settings, load_trace(Path(trace).expanduser()), _NEUTRAL_TASK)
+    setup = set_up(settings, load_trace(user_path(trace)), _NEUTRAL_TASK)
     with stderr().status("Simulating") as status:
         simulation = simulate(setup, lambda policy: status.update(f"Simulating {policy}"))
     if options.json:

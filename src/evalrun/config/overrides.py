@@ -1,5 +1,7 @@
 """From the settings as typed to overrides that Hydra reads as they were meant."""
 
+import contextlib
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +9,7 @@ from pathlib import Path
 
 from evalrun.config.presets import Presets
 from evalrun.errors import BadInput, suggest
+from evalrun.resources import user_path
 
 TASK_ALIASES = {
     "gpqa:diamond": ("gpqa",),
@@ -24,7 +27,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 @dataclass
 class Overrides:
     hydra: list[str] = field(default_factory=list)
-    text: dict[str, str | None] = field(default_factory=dict)
+    text: dict[str, object] = field(default_factory=dict)
     """By dotted key, to be set after composition."""
 
 
@@ -38,6 +41,14 @@ def split_override(argument: str) -> tuple[str, str]:
 
 def is_text(key: str) -> bool:
     return _TEXT_KEY.fullmatch(key) is not None
+
+
+def json_pin(key: str, value: str) -> object:
+    """vLLM's documentation writes nested arguments as JSON, whose quoted keys Hydra's grammar refuses."""
+    if key.startswith("vllm.") and (text := unquote(value).strip()).startswith("{"):
+        with contextlib.suppress(ValueError):
+            return json.loads(text)
+    return None
 
 
 def unquote(value: str) -> str:
@@ -64,6 +75,8 @@ def rewrite(arguments: Sequence[str], presets: Presets) -> Overrides:
                 overrides.hydra.append(argument.replace(key, full_key, 1))
             elif is_text(full_key):
                 overrides.text[full_key] = None if value == "null" else unquote(value)
+            elif (document := json_pin(full_key, value)) is not None:
+                overrides.text[full_key] = document
             elif presets.is_group(full_key.partition("@")[0]):
                 overrides.hydra.append(argument)
             else:
@@ -84,7 +97,7 @@ def spread(key: str, tasks: Sequence[str]) -> list[str]:
 
 def _choose_model(value: str, presets: Presets, overrides: Overrides) -> None:
     names = presets.names("model")
-    folder = Path(value).expanduser()
+    folder = user_path(value)
     if value in names:
         overrides.hydra.append(f"model={value}")
     elif value and folder.is_dir():

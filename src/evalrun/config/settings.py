@@ -16,13 +16,14 @@ from evalrun.config.section import Section
 from evalrun.config.slurm import SlurmSettings
 from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 from evalrun.samples import Grading
 
 MAX_SAMPLES = 4096
 
 Schedule = Literal["adaptive", "strict", "off"]
 Prompts = Literal["open-r1", "lighteval"]
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(user_path)]
 
 
 def _check_samples(value: object) -> object:

@@ -1,12 +1,13 @@
 """`--multirun`: one list of overrides for each point of a sweep."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from evalrun.config.overrides import is_text, split_override
+from evalrun.config.overrides import is_text, json_pin, split_override
 from evalrun.errors import BadInput
 
 
@@ -16,11 +17,11 @@ def expand(arguments: Sequence[str]) -> list[list[str]]:
 
 def _choices(argument: str) -> list[str]:
     key, value = split_override(argument)
-    if is_text(key):
+    # Names and folders need not fit Hydra's grammar.
+    if key in ("model", "task") or key.endswith((".revision", ".subset")):
+        return [f"{key}={choice}" for choice in re.split(r",(?![^\[]*\])", value)]
+    if is_text(key) or json_pin(key, value) is not None:
         return [argument]
-    if key == "model":
-        # Folder names need not fit Hydra's grammar.
-        return [f"model={model}" for model in value.split(",")]
     try:
         override = OverridesParser.create().parse_override(argument)
         if not override.is_sweep_override():

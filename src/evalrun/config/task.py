@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from evalrun.config.section import Section
-from evalrun.resources import TASKS_DIR
+from evalrun.resources import TASKS_DIR, user_path
 
 
 def _locate(file: Path) -> Path:
     """`builtin/NAME` is a file of evalrun's own. It stays in that form, so that stored settings survive a move."""
-    return file if file.parts[:1] == ("builtin",) else file.expanduser().absolute()
+    return file if file.parts[:1] == ("builtin",) else user_path(file)
 
 
 def _resolve(file: Path) -> Path:

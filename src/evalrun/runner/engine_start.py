@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from evalrun.engines.diagnosis import Diagnosis
 from evalrun.engines.protocol import Engine
 from evalrun.engines.vllm.engine import Launch, VllmEngine
 from evalrun.errors import EvalrunError
 from evalrun.planning.plan import Plan, ServerFacts
 from evalrun.runner.prepare import Prepared
-from evalrun.runner.startup import start_engine
+from evalrun.runner.startup import plan_after_death, start_engine
 from evalrun.store.lines import unpack_tokens
 from evalrun.store.records import EngineStarted
 
@@ -68,13 +69,16 @@ class Starter:
         start: Callable[[Plan], Engine],
         notify: Callable[[str], None],
         record: Callable[[EngineStarted], None],
+        waiting: Callable[[], None],
     ) -> None:
         self._machine, self._plan = prepared.machine, prepared.plan
-        self._start, self._notify, self._record = start, notify, record
+        self._start, self._notify, self._record, self._waiting = start, notify, record, waiting
 
-    def __call__(self) -> Engine:
+    def __call__(self, last_death: Diagnosis | None) -> Engine:
         began = time.time()
-        engine, self._plan = start_engine(self._plan, self._start, self._notify)
+        if last_death:
+            self._plan = plan_after_death(self._plan, last_death, self._notify)
+        engine, self._plan = start_engine(self._plan, self._start, self._notify, self._waiting)
         started = EngineStarted(
             time=time.time(),
             host=socket.gethostname(),

@@ -57,7 +57,9 @@ def requested_identity(settings: Settings) -> Identity:
     return {key: value for key, value in identity.items() if value not in (None, "auto")}
 
 
-def full_identity(settings: Settings, model_revision: str, benchmarks: Sequence[Benchmark], plan: Plan) -> Identity:
+def full_identity(
+    settings: Settings, model_revision: str, benchmarks: Sequence[Benchmark], plan: Plan, earlier: RunFolder | None
+) -> Identity:
     identity = {
         **requested_identity(settings),
         "model.revision": model_revision,
@@ -65,7 +67,15 @@ def full_identity(settings: Settings, model_revision: str, benchmarks: Sequence[
     }
     identity |= {f"data.{benchmark.settings.name}": benchmark.revision for benchmark in benchmarks}
     # The model's own limit follows from the model.
-    if plan.length_binds and plan.user_pins.max_model_len:
+    binds = plan.length_binds and plan.user_pins.max_model_len
+    # Whether a length binds depends on the problems within `limit`, and changing that must not make another run.
+    if (
+        earlier
+        and (start := earlier.latest_start())
+        and start.plan["engine_args"]["max_model_len"] == plan.max_model_len
+    ):
+        binds = "vllm.max_model_len" in earlier.manifest.identity
+    if binds:
         identity["vllm.max_model_len"] = plan.max_model_len
     return identity
 

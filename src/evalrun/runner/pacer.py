@@ -57,7 +57,7 @@ class Pacer:
             self._seen.record(sample, len(self._drafts[sample].tokens), finish_reason)
             self._first_round_left -= sample.round == self._first_round
         if self._time_left is None or scheduler is not self._scheduler:
-            self._scheduler, self.capacity = scheduler, scheduler._ledger.capacity
+            self._scheduler, self.capacity = scheduler, scheduler.capacity
             self._time_left = TimeLeft(self._cost, self.capacity, now)
             self._began = self._next_estimate = now
             return

@@ -89,7 +89,7 @@ def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: b
     prompts = {key: tokenizer.prompt(problem.messages) for key, problem in problems.items()}
 
     plan = site.plan(facts, _loads(prompts), history, kept_samples(earlier_start, settings))
-    identity = full_identity(settings, files.revision, benchmarks, plan)
+    identity = full_identity(settings, files.revision, benchmarks, plan, earlier)
     stored: Mapping[ProblemKey, StoredProblem] = {}
     kept: Mapping[str, int] = {}
     if RunFolder.exists(path := run_path(settings, identity)):
@@ -113,7 +113,12 @@ def grading_rules(settings: Settings) -> str:
     rules = settings.grader.model_dump(
         mode="json", exclude={"workers", "unconfined", "patience"}, exclude_defaults=True
     )
-    return " ".join(f"grader.{name}={value}" for name, value in sorted(rules.items()))
+    # A user's task file holds its metric.
+    own_files = {name: task.path for name, task in settings.tasks.items() if task.file.is_absolute()}
+    digests = [
+        f"tasks.{name}.file={hashlib.sha256(file.read_bytes()).hexdigest()[:8]}" for name, file in own_files.items()
+    ]
+    return " ".join(sorted([*(f"grader.{name}={value}" for name, value in rules.items()), *digests]))
 
 
 def _loads(prompts: Mapping[ProblemKey, Prompt]) -> Mapping[str, TaskLoad]:
@@ -134,6 +139,7 @@ def _record(key: ProblemKey, problem: Problem, prompt: Prompt, settings: Setting
         problem=problem.id,
         digest=hashlib.sha256(json.dumps([problem.messages, gold]).encode()).hexdigest()[:16],
         prompt=prompt.text,
+        query=problem.doc["query"],
         prompt_tokens=pack_tokens(prompt.tokens),
         max_tokens=min(settings.max_new_tokens(task), plan.max_model_len - len(prompt.tokens)),
         gold=gold,

@@ -1,5 +1,6 @@
 """Starting an engine, and starting it again where that can help."""
 
+import time
 from collections.abc import Callable
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
@@ -11,6 +12,7 @@ from evalrun.planning import recovery
 from evalrun.planning.plan import Plan
 
 MAX_STARTS = 4
+_TICK_SECONDS = 0.25
 _PASSING_FAULT_WAIT = wait_exponential(multiplier=5, max=60)
 
 
@@ -21,8 +23,16 @@ class _WorthRetrying(EngineFailed):
         self.next_plan = next_plan
 
 
-def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[str], None]) -> tuple[Engine, Plan]:
-    """The engine, and the plan that it started with. Raises EngineFailed with the diagnosis."""
+def start_engine(
+    plan: Plan,
+    start: Callable[[Plan], Engine],
+    notify: Callable[[str], None],
+    waiting: Callable[[], None] = lambda: None,
+) -> tuple[Engine, Plan]:
+    """The engine, and the plan that it started with. Raises EngineFailed with the diagnosis.
+
+    `waiting` is called often between two starts, and may raise.
+    """
     if plan.fleet.replica.data_parallel > 1:
         raise BadInput(
             "evalrun cannot start vllm.data_parallel_size. Use hardware.gpus= for replicas, or engine=server."
@@ -45,7 +55,13 @@ def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[
         failure = _failure_of(state)
         raise EngineFailed(f"vLLM failed to start {MAX_STARTS} times. {failure}", failure.log) from failure
 
+    def sleep(seconds: float) -> None:
+        for _ in range(round(seconds / _TICK_SECONDS)):
+            waiting()
+            time.sleep(_TICK_SECONDS)
+
     retrying = Retrying(
+        sleep=sleep,
         retry=retry_if_exception_type(_WorthRetrying),
         stop=stop_after_attempt(MAX_STARTS),
         wait=lambda state: _PASSING_FAULT_WAIT(state) if _failure_of(state).diagnosis.recovery == "again" else 0,
@@ -54,6 +70,14 @@ def start_engine(plan: Plan, start: Callable[[Plan], Engine], notify: Callable[[
     )
     engine = retrying(attempt)
     return engine, plan
+
+
+def plan_after_death(plan: Plan, diagnosis: Diagnosis, notify: Callable[[str], None]) -> Plan:
+    """An engine that ran out of memory in the middle of a run would do so again under the same plan."""
+    next_plan = _next_plan(plan, diagnosis) or plan
+    if changes := _changes(plan, next_plan):
+        notify(f"Starting again with {changes}.")
+    return next_plan
 
 
 def _classify(failure: EngineFailed, plan: Plan) -> EngineFailed:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import tenacity
 
-from evalrun.engines.diagnosis import diagnose
+from evalrun.engines.diagnosis import Diagnosis, diagnose
 from evalrun.engines.protocol import Engine, EngineFailed
 from evalrun.errors import EvalrunError
 from evalrun.runner.loop import Draft, Step, generate
@@ -24,6 +24,9 @@ _RESTART_SECONDS = 1.0
 
 
 class Listener(Protocol):
+    out_of_time: bool
+    """Ends generation, and leaves the samples that still run unfinished."""
+
     def stepped(self, step: Step, scheduler: Scheduler) -> None:
         """May raise to end the run."""
 
@@ -42,13 +45,14 @@ class Supervisor:
 
     def __init__(
         self,
-        start_engine: Callable[[], Engine],
+        start_engine: Callable[[Diagnosis | None], Engine],
         schedule: Callable[[Capacity, Sequence[Job]], Scheduler],
         drafts: dict[SampleId, Draft],
         listener: Listener,
     ) -> None:
         self._start_engine, self._schedule, self._drafts, self._listener = start_engine, schedule, drafts, listener
         self._deaths = 0
+        self._diagnosis: Diagnosis | None = None
         self._lengths_at_death: dict[SampleId, int] = {}
         self._suspects: list[SampleId] = []
         self._deaths_alone: Counter[SampleId] = Counter()
@@ -71,14 +75,14 @@ class Supervisor:
     def _use_one_engine(self) -> None:
         if not self._drafts:
             return
-        with contextlib.closing(_Watched(self._start_engine())) as engine:
+        with contextlib.closing(_Watched(self._start_engine(self._diagnosis))) as engine:
             try:
                 while self._suspects:
                     self._probe(engine, self._suspects[0])
                     self._suspects.pop(0)
-                self._generate(engine, list(self._drafts), until=lambda: False)
+                self._generate(engine, list(self._drafts), until=lambda: self._listener.out_of_time)
             except EngineFailed as failure:
-                diagnosis = diagnose(failure.log)
+                self._diagnosis = diagnosis = diagnose(failure.log)
                 reason = f"{failure} {diagnosis}" if diagnosis else str(failure)
                 self._listener.died(reason)
                 self._blame(engine.in_batch(), reason)

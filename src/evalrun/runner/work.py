@@ -58,7 +58,7 @@ def work(
         progress = Progress(samples, backlog.drafts, backlog.verdicts)
         books = Bookkeeper(prepared, backlog.drafts, recorder, progress, claim, stop, display)
 
-        def waiting(log_line: str) -> None:
+        def waiting(log_line: str = "") -> None:
             books.tick("Starting the engine", log_line)
 
         def schedule(capacity: Capacity, jobs: Sequence[Job]) -> Scheduler:
@@ -66,7 +66,11 @@ def work(
             return make_scheduler(settings.schedule, capacity, jobs, plan.priors, plan.step_cost, lengths)
 
         starter = Starter(
-            prepared, lambda plan: open_engine(prepared, plan, writer.engine_log, waiting), display.note, recorder.note
+            prepared,
+            lambda plan: open_engine(prepared, plan, writer.engine_log, waiting),
+            display.note,
+            recorder.note,
+            waiting,
         )
         try:
             Supervisor(starter, schedule, backlog.drafts, books).run()

@@ -28,6 +28,10 @@ class Scheduler:
         self._considered_step = self._next_admission_step = 0
 
     @property
+    def capacity(self) -> Capacity:
+        return self._ledger.capacity
+
+    @property
     def done(self) -> bool:
         return not (self._ledger or self._backlog)
 

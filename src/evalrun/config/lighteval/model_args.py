@@ -117,6 +117,11 @@ def _leave_room_for_prompts(length: int | None, new_tokens: int | None, translat
         )
     elif length and not new_tokens:
         translation.set("sampling.max_new_tokens", min(length, 32768))
+        if length > 32768:
+            translation.notes.append(
+                "Without max_new_tokens, answers get 32768 tokens, as in most of lighteval's tasks. Its AIME in 0.13 "
+                f"fills the context instead: for that, add sampling.max_new_tokens={length}."
+            )
 
 
 def _whole(arguments: Mapping[str, Any], key: str) -> int | None:

@@ -40,8 +40,10 @@ def read_task_list(text: str) -> list[TaskSpec]:
 def translate_tasks(specs: list[TaskSpec], task_file: str | None, translation: Translation) -> None:
     old = any(spec.before_0_11 or spec.suite for spec in specs)
     names, counts = [], {}
-    for spec in specs:
+    for spec in dict.fromkeys(specs):
         choice, name = _choose(spec, task_file, translation)
+        if name in counts:
+            raise BadInput(f"The list has two forms of {name}, and a run takes one. Run {spec.name} separately.")
         names.append(choice)
         counts[name] = spec.samples or (64 if spec.name in _AVERAGED else None)
     translation.set("task", names[0] if len(names) == 1 else f"[{','.join(names)}]")

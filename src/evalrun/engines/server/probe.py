@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import httpx
@@ -127,7 +127,9 @@ def _is_same_model(source: str, model_id: str) -> bool:
     if model_id.startswith("/"):
         # Checkpoints of different trainings have like names, so the name of a folder alone is not enough.
         parts = PurePosixPath(source).parts
-        return bool(parts) and PurePosixPath(model_id).parts[-len(parts) :] == parts
+        return str(Path(source).resolve()) == model_id or (
+            len(parts) > 1 and Path(model_id).parts[-len(parts) :] == parts
+        )
     source, model_id = source.lower(), model_id.lower()
     in_hub_cache = f"/models--{model_id.replace('/', '--')}/" in source
     return (

@@ -48,6 +48,12 @@ class Core:
     def abort(self, tickets: Sequence[int]) -> None:
         self._client.abort_requests([str(ticket) for ticket in tickets])
 
+    def watch(self) -> None:
+        """Raises when the engine's core is dead. One that was killed sends no error, and `next_steps` waits forever."""
+        while True:
+            self._client.ensure_alive()
+            time.sleep(0.5)
+
     def next_steps(self) -> Steps:
         """Wait for a step, and add those that have queued up behind it."""
         steps = [self._client.get_output()]

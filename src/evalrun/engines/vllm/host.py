@@ -2,7 +2,6 @@
 
 import os
 import queue
-import signal
 import socket
 import sys
 import threading
@@ -10,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
+from evalrun.engines.vllm.group import end_group
 from evalrun.engines.vllm.wire import Abort, Message, Start, Submit, pack, unpack
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def _serve(connection: socket.socket, commands: queue.SimpleQueue[Message]) -> N
     core = Core(cast(Start, commands.get()))
     connection.sendall(pack(core.ready()))
     _in_thread(lambda: _obey(core, commands))
+    _in_thread(core.watch)
     while True:
         connection.sendall(pack(core.next_steps()))
 
@@ -62,7 +63,8 @@ def _then_end_group(work: Callable[[], None]) -> None:
     except BaseException:
         traceback.print_exc()
     finally:
-        os.killpg(0, signal.SIGKILL)
+        end_group(os.getpid())
+        os._exit(1)
 
 
 if __name__ == "__main__":

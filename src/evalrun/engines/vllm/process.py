@@ -3,21 +3,17 @@
 import contextlib
 import os
 import selectors
-import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import psutil
-
 from evalrun.engines.protocol import EngineFailed
+from evalrun.engines.vllm.group import end_group
 from evalrun.engines.vllm.wire import Message, pack, unpack
 
 _LOG_TAIL_BYTES = 4 << 20
-_EXIT_SECONDS = 3
 
 
 class HostProcess:
@@ -69,24 +65,13 @@ class HostProcess:
             return log.read().decode(errors="replace")
 
     def close(self) -> None:
-        """The engine holds nothing that is worth a graceful end. Waiting lets the next one find the memory free."""
+        """The engine holds nothing that is worth a graceful end."""
         if self._socket.fileno() < 0:
             return
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        end_group(self._process.pid)
         self._selector.close()
         self._socket.close()
-        deadline = time.monotonic() + _EXIT_SECONDS
-        while self._group_is_alive() and time.monotonic() < deadline:
-            time.sleep(0.05)
         self._process.poll()
-
-    def _group_is_alive(self) -> bool:
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.getpgid(pid) == self._process.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return False
 
     def _flush(self) -> None:
         # A broken connection shows in `receive`.

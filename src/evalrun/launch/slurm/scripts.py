@@ -10,6 +10,7 @@ from pathlib import Path
 from evalrun.config.slurm import SlurmSettings
 from evalrun.errors import BadInput
 from evalrun.reporting.text import printable
+from evalrun.resources import user_path
 from evalrun.store.submissions import SubmissionFolder
 
 WARNING_SECONDS = 60
@@ -82,7 +83,7 @@ def _script(
     purpose: str, options: Options, directives: Sequence[str], setup: Sequence[str], command: Sequence[str]
 ) -> str:
     ours = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value]
-    caches = {name: Path(os.environ[name]).expanduser().absolute() for name in _CACHE_VARIABLES if os.getenv(name)}
+    caches = {name: user_path(os.environ[name]) for name in _CACHE_VARIABLES if os.getenv(name)}
     paragraphs = [
         ["#!/bin/bash", f"# {purpose}", *map(_directive, (*ours, *directives))],
         [
