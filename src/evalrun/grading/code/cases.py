@@ -9,6 +9,9 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
+# Of one problem, inflated. LiveCodeBench's large ones have tens of MB.
+MAX_TESTS_BYTES = 1 << 30
+
 
 class BadTests(Exception):
     """The data set is at fault, so no answer to this problem can be graded."""
@@ -55,7 +58,12 @@ def _parse(text: str) -> Any:
     """Plain JSON, or base64 of zlib of a pickle of it."""
     if text[:100].lstrip().startswith("["):
         return json.loads(text)
-    return json.loads(_NoClasses(io.BytesIO(zlib.decompress(base64.b64decode(text)))).load())
+    inflater = zlib.decompressobj()
+    pickled = inflater.decompress(base64.b64decode(text), MAX_TESTS_BYTES)
+    if not inflater.eof:
+        too_large = len(pickled) >= MAX_TESTS_BYTES
+        raise ValueError(f"they are larger than {MAX_TESTS_BYTES:,} bytes" if too_large else "they are cut short")
+    return json.loads(_NoClasses(io.BytesIO(pickled)).load())
 
 
 class _NoClasses(pickle.Unpickler):
