@@ -161,5 +161,6 @@ def _read_yaml(file: Path) -> dict[str, Any]:
             raise BadInput(f"evalrun cannot honour the metric_options of {file}. Remove them, and add samples=N.")
         # The layout up to 0.8.
         case {"model": {"base_params": {"model_args": str(pairs), **base}, **rest}}:
-            return _read_pairs(pairs) | base | {"generation_parameters": rest.get("generation")}
+            others = {str(key): value for key, value in base.items()}
+            return _read_pairs(pairs) | others | {"generation_parameters": rest.get("generation")}
     raise BadInput(f"{file} has no model_parameters. Put model_name and the other arguments under that key.")
