@@ -13,7 +13,7 @@ from evalrun.grading.fair_alarm import FairAlarm
 from tests.grading.support import code_benchmark, columns, fenced, grade, open_pool, submit, text_benchmark, until
 
 ECHO = fenced("print(input())")
-SLOW_ECHO = fenced("import time\nopen('started', 'w')\ntime.sleep(0.5)\nprint(input())")
+SLOW_ECHO = fenced("import time\nopen('started', 'w')\ntime.sleep(1)\nprint(input())")
 ENDLESS = fenced("open('started', 'w')\nwhile True: pass")
 
 
@@ -28,8 +28,10 @@ def running_chain(parent_pid):
     def find():
         for program in psutil.Process(parent_pid).children(recursive=True):
             try:
-                if not program.children() and Path(program.cwd(), "started").exists():
-                    return [program.parent().parent(), program.parent(), program]
+                # The fork server works in the same folder, and is told from the program by its depth.
+                *chain, owner = [program, *program.parents()][:4]
+                if len(chain) == 3 and owner.pid == parent_pid and Path(program.cwd(), "started").exists():
+                    return chain[::-1]
             except psutil.Error:
                 continue
         return None
