@@ -21,7 +21,8 @@ def read_model(model: ModelSettings, folder: Path | None) -> ModelFacts:
         raise BadInput(f"{model.id} has neither a config.json at hand nor a preset. Give a folder that holds one.")
     shape = facts.shape
     checkpoint = read_local_checkpoint(folder, facts) if folder else None
-    if checkpoint is None and model.shape is None and not Path(model.id).is_absolute():
+    downloaded = folder is not None and any(folder.glob("*.safetensors"))
+    if checkpoint is None and not downloaded and model.shape is None and not Path(model.id).is_absolute():
         checkpoint = read_hub_checkpoint(model.id, model.revision, shape)
     return replace(facts, checkpoint=checkpoint)
 
