@@ -77,6 +77,10 @@ def test_a_nested_pin_is_json_or_hydras_dictionary(value):
     assert load_settings(["task=lcb", f"vllm.hf_overrides={value}"]).vllm == {"hf_overrides": {"a": {"b": 1}}}
 
 
+def test_a_quoted_count_is_a_number():
+    assert load_settings(["task=lcb", "samples='8'"]).samples == 8
+
+
 def test_a_tilde_that_is_no_user_is_a_folder():
     assert load_settings(["task=lcb", "run_dir=~no-such-user/x"]).run_dir == Path.cwd() / "~no-such-user/x"
 

@@ -43,7 +43,7 @@ examples:
 def main() -> None:
     # A job's locale may be ASCII, and the plan has a bar.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))
 
 

@@ -27,6 +27,8 @@ AbsolutePath = Annotated[Path, AfterValidator(user_path)]
 
 
 def _check_samples(value: object) -> object:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
     if value in ("auto", "reference") or (type(value) is int and 1 <= value <= MAX_SAMPLES):
         return value
     raise ValueError(f"give auto, reference or a whole number from 1 to {MAX_SAMPLES}")
