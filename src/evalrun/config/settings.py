@@ -14,12 +14,10 @@ from evalrun.config.plan import PlanSettings
 from evalrun.config.sampling import SamplingSettings
 from evalrun.config.section import Section
 from evalrun.config.slurm import SlurmSettings
-from evalrun.config.task import TaskSettings
+from evalrun.config.task import MAX_SAMPLES, TaskSettings
 from evalrun.errors import BadInput
 from evalrun.resources import user_path
 from evalrun.samples import Grading
-
-MAX_SAMPLES = 4096
 
 Schedule = Literal["adaptive", "strict", "off"]
 Prompts = Literal["open-r1", "lighteval"]

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from evalrun.config.section import Section
 from evalrun.resources import TASKS_DIR, user_path
 
+MAX_SAMPLES = 4096
+
 
 def _locate(file: Path) -> Path:
     """`builtin/NAME` is a file of evalrun's own. It stays in that form, so that stored settings survive a move."""
@@ -58,7 +60,7 @@ class TaskSettings(Section):
     """The columns that scores are broken down by."""
     max_new_tokens: PositiveInt | None = None
     """A limit of this task's own, below `sampling.max_new_tokens`."""
-    samples: int | None = Field(default=None, ge=1, le=4096)
+    samples: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
     """A count of this task's own, in place of `samples`."""
     reference_samples: PositiveInt = 16
     profile: Profile = Profile()

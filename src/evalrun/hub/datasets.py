@@ -1,12 +1,12 @@
 """A data set at one commit, as Arrow files in the cache of `datasets`."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from evalrun.atomic import replacing
 from evalrun.hub.access import Repository, Unreachable, call, is_commit, resolve_commit
 from evalrun.hub.cache import cache_folder
 
@@ -66,7 +66,5 @@ def _recall(name: DatasetName, revision: str | None) -> Fetched | None:
 
 def _remember(name: DatasetName, revision: str | None, fetched: Fetched) -> None:
     if _recall(name, revision) != fetched:
-        note = _note(name, revision)
-        partial = note.with_suffix(f".{os.uname().nodename}.{os.getpid()}")
-        partial.write_text(fetched.model_dump_json(), encoding="utf-8")
-        partial.replace(note)
+        with replacing(_note(name, revision)) as partial:
+            partial.write_text(fetched.model_dump_json(), encoding="utf-8")

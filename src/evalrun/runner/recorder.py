@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from evalrun.errors import EvalrunError
@@ -14,7 +14,8 @@ from evalrun.grading.pool import GraderPool
 from evalrun.grading.reasoning import opens_reasoning
 from evalrun.samples import Answer, SampleId, Verdict
 from evalrun.store.answers import AnswerRef
-from evalrun.store.records import JournalEntry, StoredProblem
+from evalrun.store.folder import RunFolder
+from evalrun.store.records import Confined, JournalEntry, StoredProblem
 from evalrun.store.writer import Writer
 
 _IDLE_SECONDS = 0.05
@@ -39,6 +40,7 @@ class Recorder:
         self._failure: BaseException | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._awaited = 0
+        self.engine_log = writer.engine_log
         self.verdicts: list[Verdict] = []
         """Those given so far, oldest first."""
 
@@ -118,3 +120,20 @@ class Recorder:
             sample = stored.entry.sample
             self._at_graders[sample] = stored.key
             self._pool.submit(stored.read(), reasoning_open=(sample.task, sample.problem) in self._reasoning_open)
+
+
+@contextlib.contextmanager
+def open_recorder(
+    folder: RunFolder,
+    graders: GraderPool,
+    problems: Mapping[tuple[str, str], StoredProblem],
+    rules: str,
+    notify: Callable[[str], None],
+) -> Iterator[Recorder]:
+    """Starts the graders and a new worker's files, and puts on record how programs are confined."""
+    with graders, contextlib.closing(Writer(folder)) as writer, Recorder(writer, graders, problems, rules) as recorder:
+        if graders.confinement:
+            recorder.note(Confined(level=graders.confinement))
+        for warning in graders.warnings:
+            notify(warning)
+        yield recorder

@@ -1,6 +1,5 @@
 """Grading a stored run again, without a model or an engine."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,13 +16,12 @@ from evalrun.reporting.live import Display, Progress
 from evalrun.reporting.results import Results, write_results
 from evalrun.runner.history import kept_data_commit
 from evalrun.runner.prepare import grading_rules
-from evalrun.runner.recorder import Recorder
+from evalrun.runner.recorder import open_recorder
 from evalrun.runner.signals import StopRequest
 from evalrun.store.claim import Claim
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
-from evalrun.store.records import Confined, Start, Tally
-from evalrun.store.writer import Writer
+from evalrun.store.records import Start, Tally
 from evalrun.workload.benchmark import load_benchmark
 from evalrun.workload.problem import Benchmark
 
@@ -62,16 +60,8 @@ def _grade_all(
     answers = read_contents(folder).answers
     samples = [sample for sample in folder.start().sample_ids() if sample in answers]
     progress = Progress(samples, unanswered=(), verdicts=())
-    with (
-        StopRequest() as stop,
-        GraderPool(benchmarks, settings.grading, settings.grader) as pool,
-        contextlib.closing(Writer(folder)) as writer,
-        Recorder(writer, pool, folder.problems(), rules) as recorder,
-    ):
-        if pool.confinement:
-            recorder.note(Confined(level=pool.confinement))
-        for warning in pool.warnings:
-            display.note(warning)
+    graders = GraderPool(benchmarks, settings.grading, settings.grader)
+    with StopRequest() as stop, open_recorder(folder, graders, folder.problems(), rules, display.note) as recorder:
         recorder.grade(answers[sample] for sample in samples)
         while recorder.pending:
             recorder.check()

@@ -1,6 +1,5 @@
 """One worker's share of a run: admit, step, store, grade."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ from evalrun.runner.backlog import read_backlog
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.engine_start import OpenEngine, Starter, open_engine
 from evalrun.runner.prepare import Prepared, grading_rules
-from evalrun.runner.recorder import Recorder
+from evalrun.runner.recorder import open_recorder
 from evalrun.runner.signals import StopRequest
 from evalrun.runner.supervisor import Supervisor
 from evalrun.samples import SampleId
@@ -21,8 +20,7 @@ from evalrun.scheduling.scheduler import Scheduler, make_scheduler
 from evalrun.scheduling.view import Capacity, Job
 from evalrun.store.claim import Claim
 from evalrun.store.folder import RunFolder
-from evalrun.store.records import Confined, Discarded
-from evalrun.store.writer import Writer
+from evalrun.store.records import Discarded
 
 
 def work(
@@ -42,16 +40,11 @@ def work(
         fetch_weights(settings.require_model(), prepared.model)
     reserved_cpus = engine_cpus(prepared) if backlog.drafts else 0
 
+    graders = GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=reserved_cpus)
     with (
         StopRequest() as stop,
-        GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=reserved_cpus) as pool,
-        contextlib.closing(Writer(folder)) as writer,
-        Recorder(writer, pool, prepared.problems, grading_rules(settings)) as recorder,
+        open_recorder(folder, graders, prepared.problems, grading_rules(settings), display.note) as recorder,
     ):
-        if pool.confinement:
-            recorder.note(Confined(level=pool.confinement))
-        for warning in pool.warnings:
-            display.note(warning)
         for answer in backlog.damaged:
             recorder.note(Discarded(answer=answer.key))
         recorder.grade(backlog.ungraded)
@@ -67,7 +60,7 @@ def work(
 
         starter = Starter(
             prepared,
-            lambda plan: open_engine(prepared, plan, writer.engine_log, waiting),
+            lambda plan: open_engine(prepared, plan, recorder.engine_log, waiting),
             display.note,
             recorder.note,
             waiting,

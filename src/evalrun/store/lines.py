@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import uuid
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+
+from evalrun.atomic import replacing
 
 T = TypeVar("T")
 _HEAD = b'{"crc":"%08x","record":'
@@ -79,17 +80,11 @@ class Appender:
 
 
 def replace_file(file: Path, parts: Iterable[bytes], *, durable: bool = True) -> None:
-    """Readers see the old content or the new, never a mixture."""
-    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex[:8]}")
-    try:
-        with partial.open("wb") as out:
-            out.writelines(parts)
-            out.flush()
-            if durable:
-                os.fsync(out.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(file) as partial, partial.open("wb") as out:
+        out.writelines(parts)
+        out.flush()
+        if durable:
+            os.fsync(out.fileno())
 
 
 def pretty(document: Any) -> list[bytes]:

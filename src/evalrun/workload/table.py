@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evalrun.atomic import replacing
 from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
 from evalrun.hub.cache import cache_folder
@@ -145,17 +145,13 @@ def _spool_tests(path: Path, task: TaskSettings, revision: str) -> Path:
     file = cache_folder("tests") / f"{revision}.arrow"
     if file.exists():
         return file
-    partial = file.with_suffix(f".{os.uname().nodename}.{os.getpid()}")
     schema = pa.schema([(column, pa.large_string()) for column in TEST_COLUMNS])
     try:
-        with pa.ipc.new_stream(str(partial), schema) as writer:
+        with replacing(file) as partial, pa.ipc.new_stream(str(partial), schema) as writer:
             for row in _local_rows(path, task):
                 writer.write_batch(pa.record_batch([[row.values[column]] for column in TEST_COLUMNS], schema=schema))
-        partial.replace(file)
     except OSError as error:
         raise BadInput(
             f"Cannot copy the tests to {file.parent}: {error}. Point HF_HOME at a disk with room."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
     return file
