@@ -3,9 +3,12 @@
 import contextlib
 import os
 import selectors
+import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,19 +17,22 @@ from evalrun.engines.vllm.group import end_group
 from evalrun.engines.vllm.wire import Message, pack, unpack
 
 _LOG_TAIL_BYTES = 4 << 20
+# A Unix socket's path has 107 bytes at most. vLLM's names take 37 of them, and our folder 17.
+_LONGEST_TEMP_DIR_BYTES = 53
 
 
 class HostProcess:
     def __init__(self, environment: Mapping[str, str], log_file: Path) -> None:
         self._log_file = log_file
         self._inbox, self._outbox = bytearray(), bytearray()
+        self._socket_folder = _make_socket_folder()
         self._socket, theirs = socket.socketpair()
         with theirs, log_file.open("ab") as log:
             self._log_start = log.tell()
             # Its own session keeps a Ctrl-C from it. -P keeps the user's files from shadowing modules.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "evalrun.engines.vllm.host", str(theirs.fileno())],
-                env=environment,
+                env={"VLLM_RPC_BASE_PATH": self._socket_folder, **environment, "PATH": _with_own_tools(environment)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -72,9 +78,21 @@ class HostProcess:
         self._selector.close()
         self._socket.close()
         self._process.poll()
+        shutil.rmtree(self._socket_folder, ignore_errors=True)
 
     def _flush(self) -> None:
         # A broken connection shows in `receive`.
         with contextlib.suppress(BlockingIOError, ConnectionError):
             while self._outbox:
                 del self._outbox[: self._socket.send(self._outbox, socket.MSG_NOSIGNAL)]
+
+
+def _make_socket_folder() -> str:
+    """For vLLM's sockets, which a killed engine leaves behind. A batch job's TMPDIR may be too long for them."""
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_DIR_BYTES
+    return tempfile.mkdtemp(prefix="evalrun-", dir=None if fits else "/tmp")
+
+
+def _with_own_tools(environment: Mapping[str, str]) -> str:
+    """FlashInfer looks for ninja on PATH. It is installed beside Python, in an environment that may not be active."""
+    return os.pathsep.join([*os.get_exec_path(environment), sysconfig.get_path("scripts")])
