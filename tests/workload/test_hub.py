@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pytest
 import yaml
@@ -110,6 +111,30 @@ def begin(*arguments):
         return folder.path, folder.start(), prepared.problems["aime24", "60"].gold, files
 
 
+def load_as_another_tool(repo):
+    import datasets
+
+    datasets.load_dataset(repo, "default", split="train")
+
+
+def rows_of(repo):
+    from evalrun.hub.datasets import DatasetName, fetch_dataset
+
+    return fetch_dataset(DatasetName(repo, "default", ("train",)), None, "aime24")
+
+
+def weights_of(name, commit):
+    from evalrun.hub.models import fetch_model, fetch_weights
+
+    model = load_settings(["task=aime24", f"model={name}"]).model
+    fetch_weights(model, fetch_model(model, commit))
+
+
+def offline(function, *arguments):
+    with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True):
+        return function(*arguments)
+
+
 def test_maths_comes_from_parquet_and_jsonl(hub, user):
     benchmark = user(load, "aime24")
     assert (benchmark.problems[0].id, benchmark.revision) == ("60", hub.main["HuggingFaceH4/aime_2024"])
@@ -163,6 +188,32 @@ def test_a_hub_that_stays_down_is_named_unless_the_cache_will_do(hub, user):
             user(load, "aime24", "task.revision=other")
     finally:
         hub.failures = 0
+
+
+def test_offline_a_data_set_that_another_tool_fetched_will_do(hub, user):
+    commit = hub.push("org/aime", aime("007"))
+    with pytest.raises(BadInput, match="not in the cache"):
+        user(offline, rows_of, "org/aime")
+    user(load_as_another_tool, "org/aime")
+    hub.requests.clear()
+    fetched = user(offline, rows_of, "org/aime")
+    assert (fetched.commit, hub.requests) == (commit, [])
+    assert b"007" in fetched.files[0].read_bytes()
+
+
+def test_a_data_set_that_is_a_script_is_named(hub, user):
+    hub.push("org/scripted", {"scripted.py": b"import datasets"})
+    with pytest.raises(BadInput, match=r"built by a script.*data.aime24=FILE"):
+        user(rows_of, "org/scripted")
+
+
+def test_weights_that_cannot_be_had_are_missed_before_an_engine_starts(hub, user):
+    files = hub.commits["org/open", hub.main["org/open"]]
+    commit = hub.push("org/gguf", {name: files[name] for name in files if "safetensors" not in name})
+    with pytest.raises(BadInput, match=r"org/gguf has no model.safetensors"):
+        user(weights_of, "org/gguf", commit)
+    with pytest.raises(BadInput, match="not in the cache, and HF_HUB_OFFLINE is set"):
+        user(offline, weights_of, "org/gguf", commit)
 
 
 def test_a_resumed_run_keeps_its_revisions_and_needs_no_network(hub, user, tmp_path):

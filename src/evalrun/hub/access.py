@@ -101,6 +101,11 @@ def _explain(error: Exception, repository: Repository) -> BadInput:
         )
     if _is_a(error, "GatedRepoError") or "is a gated dataset" in str(error):
         return BadInput(f"The {name} is gated. Accept its terms at {repository.page} and set HF_TOKEN, or {otherwise}.")
+    if "Dataset scripts are no longer supported" in str(error):
+        return BadInput(
+            f"The {name} is built by a script, which `datasets` no longer runs. Name a copy in Parquet as the task's "
+            f"hf_repo, or download its files from {repository.page} and {otherwise}."
+        )
     if _is_a(error, "RevisionNotFoundError"):
         return BadInput(f"The {name} has no such revision. Choose one from {repository.page}.")
     if _is_a(error, "RepositoryNotFoundError") or status in (401, 403):

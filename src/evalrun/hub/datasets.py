@@ -29,26 +29,46 @@ def fetch_dataset(name: DatasetName, revision: str | None, task: str) -> Fetched
     try:
         commit = str(revision) if is_commit(revision) else resolve_commit(repository, revision)
     except Unreachable:
-        if earlier := _recall(name, revision):
-            return earlier
-        raise
+        if not (earlier := _recall(name, revision) or _cached_by_others(name, revision)):
+            raise
+        _remember(name, earlier.commit, earlier)
+        return earlier
     fetched = _recall(name, commit) or call(repository, lambda: _download(name, commit))
     for key in {revision, commit}:
         _remember(name, key, fetched)
     return fetched
 
 
-def _download(name: DatasetName, commit: str) -> Fetched:
+def _cached_by_others(name: DatasetName, revision: str | None) -> Fetched | None:
+    """What `load_dataset` gives without a network: its newest copy, which it keeps in a folder named by the commit."""
     import datasets
 
-    files = []
-    for split in name.splits:
-        dataset = datasets.load_dataset(name.repo, name.subset, split=split, revision=commit)
-        files += [Path(entry["filename"]) for entry in dataset.cache_files]
+    if revision not in (None, "main"):
+        return None
+    was_offline, datasets.config.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE, True
+    try:
+        files = _load(name, None)
+    except (OSError, ValueError):
+        return None
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
+    commits = {file.parent.name for file in files}
+    return Fetched(commit=commit, files=files) if len(commits) == 1 and is_commit(commit := commits.pop()) else None
+
+
+def _load(name: DatasetName, commit: str | None) -> tuple[Path, ...]:
+    import datasets
+
+    splits = (datasets.load_dataset(name.repo, name.subset, split=split, revision=commit) for split in name.splits)
+    return tuple(Path(entry["filename"]) for dataset in splits for entry in dataset.cache_files)
+
+
+def _download(name: DatasetName, commit: str) -> Fetched:
+    files = _load(name, commit)
     # When the hub fails, `datasets` falls back on its newest cached copy, whichever revision was asked for.
     if any(file.parent.name != commit for file in files):
         raise ConnectionError(f"the cache holds another revision than {commit}")
-    return Fetched(commit=commit, files=tuple(files))
+    return Fetched(commit=commit, files=files)
 
 
 def _note(name: DatasetName, revision: str | None) -> Path:

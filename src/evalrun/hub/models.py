@@ -64,14 +64,17 @@ def fetch_model(model: ModelSettings, commit: str | None) -> ModelFiles:
 
 def fetch_weights(model: ModelSettings, files: ModelFiles) -> None:
     if is_local(model):
-        indexed = any((files.folder / f"{name}.index.json").exists() for name in _WEIGHT_FILES)
-        others = [file for pattern in ("*.safetensors", "*.bin", "*.pt") for file in files.folder.glob(pattern)]
-        if (missing := _missing_weights(files.folder)) and (indexed or not others):
-            raise BadInput(f"{model.id} lacks its weights ({missing[0]}). Copy the whole checkpoint there.")
+        if lacking := _lacking_weights(files.folder):
+            raise BadInput(f"{model.id} lacks its weights ({lacking}). Copy the whole checkpoint there.")
     elif missing := _missing_weights(files.folder):
         _download(model, files.revision, missing)
         if _missing_weights(files.folder):
             _download(model, files.revision, ["*.safetensors", "pytorch_model*.bin"])
+        # When the hub is out of reach, its client hands back whatever part of a snapshot the cache has.
+        if lacking := _lacking_weights(files.folder):
+            repository = _repository(model)
+            resolve_commit(repository, files.revision)
+            raise BadInput(f"{model.id} has no {lacking}. Choose a copy in safetensors, or {repository.alternative}.")
 
 
 def _repository(model: ModelSettings) -> Repository:
@@ -108,6 +111,13 @@ def _download(model: ModelSettings, commit: str, patterns: Sequence[str]) -> Pat
 
 def _has_tokenizer(folder: Path) -> bool:
     return (folder / "tokenizer_config.json").is_file()
+
+
+def _lacking_weights(folder: Path) -> str | None:
+    """A file that vLLM would miss. Without an index, it takes weights of any name."""
+    indexed = any((folder / f"{name}.index.json").exists() for name in _WEIGHT_FILES)
+    others = [file for pattern in ("*.safetensors", "*.bin", "*.pt") for file in folder.glob(pattern)]
+    return next(iter(_missing_weights(folder)), None) if indexed or not others else None
 
 
 def _missing_weights(folder: Path) -> list[str]:
