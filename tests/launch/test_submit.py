@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,7 @@ from evalrun.config.compose import load_settings
 from evalrun.config.slurm import minutes_of
 from evalrun.discovery import machine
 from evalrun.errors import BadInput
-from evalrun.launch.slurm import sizing
+from evalrun.launch.slurm import client, sizing
 from evalrun.launch.slurm.queue import shard_states
 from evalrun.launch.slurm.shard import for_this_node
 from evalrun.launch.slurm.submit import plan_array
@@ -65,6 +66,25 @@ def test_a_shard_on_slower_cards_keeps_the_counts_and_limits(login, monkeypatch,
         here = prepare(for_this_node(amend(folder.start().settings, []), folder, Display(console)), lambda phase: None)
     assert (here.machine.title, here.machine.devices) == ("L4", ("3",))
     assert (here.plan.samples, here.problems) == (planned.plan.samples, planned.problems)
+
+
+def test_busy_cards_on_the_submitting_node_do_not_shrink_the_plan(login, monkeypatch):
+    idle = fakes.survey("0")
+    busy = replace(idle, gpus=(replace(idle.gpus[0], taken_bytes=78 << 30),))
+    monkeypatch.setattr(machine, "_survey", lambda: busy)
+    plan = plan_array(load_settings(login.settings), lambda phase: None).prepared.plan
+    assert (plan.memory.total_bytes, plan.memory.taken_bytes) == (79 << 30, 0)
+
+
+def test_a_job_gets_the_caches_of_the_submitting_node_but_not_its_gpus(login, monkeypatch):
+    monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", "/shared/hub")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    (script := login.folder / "array.sbatch").write_text(script_of(login))
+    assert "\nexport HUGGINGFACE_HUB_CACHE=/shared/hub\n" in script.read_text()
+    (sbatch := login.folder / "sbatch").write_text('#!/bin/sh\necho "${CUDA_VISIBLE_DEVICES-77}"\n')
+    sbatch.chmod(0o755)
+    monkeypatch.setenv("PATH", str(login.folder))
+    assert client.sbatch(script) == "77"
 
 
 def test_no_shard_is_left_without_work(login):

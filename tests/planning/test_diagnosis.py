@@ -51,6 +51,10 @@ def log_of(*lines):
         (["httpx.ConnectError: no route", "OSError: We couldn't connect"], "network", "again"),
         (["KeyError: 'lm_head'", "RuntimeError: NCCL error: remote process exited"], "unknown_error", "never"),
         (['raise ValueError("No available memory for the cache blocks")', "TypeError: x"], "unknown_error", "never"),
+        (["RuntimeError: Failed to find C compiler. Please specify via CC"], "no_compiler", "never"),
+        (["driver.c:6:10: fatal error: Python.h: No such file", "CalledProcessError: gcc"], "no_compiler", "never"),
+        (["CalledProcessError: ninja", "RuntimeError: Ninja build failed. Ninja output:"], "kernel_build", "never"),
+        (["RuntimeError: Insufficient space in /dev/shm for a buffer: 160 MiB required"], "disk_full", "never"),
         ([], "start_failed", "never"),
     ],
 )

@@ -8,6 +8,7 @@ import pynvml
 import pytest
 
 from evalrun.config.compose import load_settings
+from evalrun.discovery import cuda_stack
 from evalrun.discovery import machine as machine_module
 from evalrun.discovery.amd import survey_amd
 from evalrun.discovery.machine import read_machine, require_present
@@ -38,13 +39,13 @@ def install(monkeypatch, tmp_path):
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
         return card.instances[slot]
 
-    def install(*cards, visible=None, nvlink=True):
+    def install(*cards, visible=None, nvlink=True, driver=13000, capability=(9, 0)):
         answers = {
             "GetCount": lambda: len(cards),
             "GetHandleByIndex": cards.__getitem__,
             "GetUUID": lambda device: device.uuid,
             "GetName": lambda device: device.name,
-            "GetCudaComputeCapability": lambda card: (9, 0),
+            "GetCudaComputeCapability": lambda card: capability,
             "GetMigMode": lambda card: [int(bool(card.instances))] * 2,
             "GetMaxMigDeviceCount": lambda card: 7,
             "GetMigDeviceHandleByIndex": instance,
@@ -58,12 +59,17 @@ def install(monkeypatch, tmp_path):
         }
         for name, answer in answers.items():
             monkeypatch.setattr(pynvml, f"nvmlDevice{name}", answer)
+        monkeypatch.setattr(pynvml, "nvmlSystemGetCudaDriverVersion_v2", lambda: driver)
         if visible is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
 
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
     monkeypatch.setattr(machine_module, "survey_amd", partial(survey_amd, tmp_path))
+    monkeypatch.setattr(cuda_stack, "torch_cuda_major", lambda: 13)
+    monkeypatch.setattr(cuda_stack.sysconfig, "get_path", lambda *name: tmp_path)
+    (tmp_path / "Python.h").touch()
+    monkeypatch.setenv("CC", "cc")
     for variable in ("CUDA", "HIP", "ROCR"):
         monkeypatch.delenv(f"{variable}_VISIBLE_DEVICES", raising=False)
     return install
@@ -121,6 +127,30 @@ def test_an_unknown_card_is_described_by_its_driver(install):
     machine = read_machine(hardware())
     assert (machine.title, machine.card.bandwidth_gb_s) == ("Z9", 2048)
     assert "No preset knows" in machine.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("stack", "warning"),
+    [
+        ({"driver": 12080}, "driver supports CUDA 12.8, but PyTorch is built for 13"),
+        ({"capability": (7, 0)}, "no kernels for compute capability 7.0"),
+    ],
+)
+def test_a_driver_or_card_that_is_too_old_is_named_in_the_plan(install, stack, warning):
+    install(Device("GPU-a"), driver=13000, capability=(7, 5))
+    assert read_machine(hardware()).notes == ()
+    install(Device("GPU-a"), **stack)
+    assert warning in " ".join(plan_of(SMALL, read_machine(hardware())).warnings)
+
+
+def test_what_triton_needs_is_named(install, tmp_path, monkeypatch):
+    install(Device("GPU-a"))
+    (tmp_path / "Python.h").unlink()
+    monkeypatch.delenv("CC")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    compiler, headers = read_machine(hardware()).notes
+    assert "Install gcc" in compiler and "Install python3-dev" in headers
+    assert read_machine(hardware(), for_other_nodes=True).notes == ()
 
 
 def test_a_run_needs_the_cards_that_a_plan_does_not(install):

@@ -70,6 +70,8 @@ def test_formats_that_the_card_lacks(tmp_path):
         ({"max_num_seq": 8}, "Did you mean max_num_seqs"),
         ({"model": "other"}, "Use model="),
         ({"seed": 1}, "sampling.seed="),
+        ({"device_ids": [2, 3]}, "CUDA_VISIBLE_DEVICES"),
+        ({"nnodes": 2}, "engine=server"),
         ({"temperature": 1}, "sampling.temperature="),
         ({"data_parallel_size": 4, "tensor_parallel_size": 2}, "hardware.gpus=8"),
         ({"trust_remote_code": "please"}, "true or false"),

@@ -21,8 +21,9 @@ from evalrun.resources import CONF_DIR
 _USABLE_FREE_SHARE = 0.5
 
 
-def read_machine(hardware: HardwareSettings) -> Machine:
-    return replace(_devices(hardware), vllm_version=_installed_vllm())
+def read_machine(hardware: HardwareSettings, *, for_other_nodes: bool = False) -> Machine:
+    """For other nodes, the cards here only show the kind. A training job that submits has filled its own."""
+    return replace(_devices(hardware, for_other_nodes), vllm_version=_installed_vllm())
 
 
 def require_present(hardware: HardwareSettings) -> None:
@@ -42,11 +43,13 @@ def require_present(hardware: HardwareSettings) -> None:
     )
 
 
-def _devices(hardware: HardwareSettings) -> Machine:
+def _devices(hardware: HardwareSettings, for_other_nodes: bool) -> Machine:
     if hardware.name == "cpu":
         notes = ("hardware.gpus has no effect with hardware=cpu.",) if hardware.gpus else ()
         return replace(_cpu(hardware, "this machine's RAM"), notes=notes)
     survey = _survey()
+    if for_other_nodes:
+        survey = Survey(tuple(replace(gpu, taken_bytes=0) for gpu in survey.gpus), survey.source)
     if hardware.card is not None:
         if len(matching := _of_kind(survey.gpus, hardware.card)) >= (hardware.gpus or 1):
             return _at_hand(hardware, replace(survey, gpus=tuple(matching)), hardware.card)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from evalrun.config.hardware import Card
+from evalrun.discovery.cuda_stack import stack_warnings
 from evalrun.discovery.gpu import Gpu, Survey
 
 T = TypeVar("T")
@@ -56,6 +57,9 @@ def _survey(visible: str | None) -> Survey:
         chosen = {uuid: (uuid, handle, card) for uuid, (_, handle, card) in chosen.items()}
     linked = _all_on_nvlink([card for _, _, card in chosen.values()])
     gpus = tuple(_describe(device, handle, card, linked=linked) for device, handle, card in chosen.values())
+    if gpus:
+        driver_cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion_v2, None)
+        notes += stack_warnings(driver_cuda, min(gpu.card.capability for gpu in gpus))
     hidden = f"CUDA_VISIBLE_DEVICES={visible!r} names none" if cards else "NVML lists none"
     return Survey(gpus, "NVML" if gpus else hidden, tuple(notes))
 

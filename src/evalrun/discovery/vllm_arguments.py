@@ -21,6 +21,9 @@ _OWNED = {
     "generation_config": "sampling.*, all of which is sent with every sample",
     "override_generation_config": "sampling.*, all of which is sent with every sample",
     "disable_log_stats": "nothing: admission needs the engine's statistics",
+    "device_ids": "CUDA_VISIBLE_DEVICES, or hardware.gpus=",
+    # A replica would wait for ever for its other nodes.
+    "nnodes": "`vllm serve` on those nodes, and engine=server",
     "hf_token": "the HF_TOKEN variable, since settings are stored with the run",
 }
 _SAMPLING = {"max_tokens": "max_new_tokens"} | {

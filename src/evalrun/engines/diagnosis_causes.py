@@ -77,6 +77,18 @@ CAUSES = (
         "Check nvidia-smi and CUDA_VISIBLE_DEVICES, and that the driver is new enough for the wheel's CUDA.",
     ),
     Rule(
+        "no_compiler",
+        r"Failed to find C(?:\+\+)? compiler|fatal error: Python\.h: No such file",
+        "Triton builds its launcher when vLLM starts, and finds no C compiler or no Python headers.",
+        "Install gcc and Python's headers (python3-dev), or set CC. Under Slurm, load their module in slurm.setup.",
+    ),
+    Rule(
+        "kernel_build",
+        r"Ninja build failed|Could not find nvcc",
+        "FlashInfer could not compile a kernel with this machine's CUDA toolkit.",
+        "Run `vllm download-kernels` where there is a network, or point CUDA_HOME at a toolkit of PyTorch's version.",
+    ),
+    Rule(
         "model_gated",
         r"40[13] Client Error|Client error '40[13] |GatedRepoError|trying to access a gated repo",
         "The hub refuses access to the model: it is gated or private.",
@@ -109,7 +121,7 @@ CAUSES = (
     ),
     Rule(
         "disk_full",
-        r"No space left on device|Disk quota exceeded",
+        r"No space left on device|Disk quota exceeded|Insufficient space in /dev/shm",
         "A disk or /dev/shm is full.",
         "Free some space, move HF_HOME and VLLM_CACHE_ROOT, or give the container more shared memory.",
     ),

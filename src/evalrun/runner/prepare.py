@@ -74,7 +74,7 @@ def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: b
     model = settings.require_model()
     earlier = find_earlier(settings)
     earlier_start = earlier.latest_start() if earlier else None
-    site = survey(settings, earlier_start, announce if runs_here else None)
+    site = survey(settings, earlier_start, announce if runs_here else None, for_other_nodes=not runs_here)
     if model.shape:
         # A model that is too large for the CPU is refused before gigabytes of problems are fetched.
         check_cpu_is_meant(settings.hardware.name, read_model(model, None), site.machine)

@@ -44,14 +44,16 @@ class _OwnDevices:
         return make_plan(self.settings, model, self.machine, loads, history, kept_samples)
 
 
-def survey(settings: Settings, earlier: Start | None, announce: Callable[[str], None] | None) -> Site:
+def survey(
+    settings: Settings, earlier: Start | None, announce: Callable[[str], None] | None, *, for_other_nodes: bool = False
+) -> Site:
     """With `announce`, a run is to start here: the cards must be present, and a server is waited for."""
     check_vllm_arguments(settings.vllm)
     if settings.engine.name == "server":
         return ServerPlanner(settings, _server_facts(settings, earlier, announce), preset_card("h100"))
     if announce:
         require_present(settings.hardware)
-    return _OwnDevices(settings, read_machine(settings.hardware))
+    return _OwnDevices(settings, read_machine(settings.hardware, for_other_nodes=for_other_nodes))
 
 
 def _server_facts(settings: Settings, earlier: Start | None, announce: Callable[[str], None] | None) -> ServerFacts:

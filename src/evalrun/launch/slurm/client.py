@@ -24,6 +24,8 @@ _OVERRIDING_VARIABLES = {
     "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
     "gres": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK"),
 }
+# These count the submitting node's GPUs. Slurm replaces them only in a job that asks for some.
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
 class SlurmError(BadInput):
@@ -61,7 +63,7 @@ def sbatch(script: Path, *, after: Sequence[str] = (), uses_gpus: bool = False, 
     dependency = [f"--dependency=afterany:{':'.join(after)}"] if after else []
     try:
         # No time limit: a submission that was given up could still go through.
-        output = _call(["sbatch", "--parsable", *dependency, str(script)], None, hidden)
+        output = _call(["sbatch", "--parsable", *dependency, str(script)], None, {*hidden, *_DEVICE_VARIABLES})
     except SlurmError as error:
         raise SlurmError(f"Slurm refused {script}:\n{error}\n{advice}".strip()) from error
     # A site's wrapper may print more than the id.

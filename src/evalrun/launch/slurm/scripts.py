@@ -17,7 +17,10 @@ WARNING_SECONDS = 60
 """Before the time limit. Slurm may send the signal earlier, but not later."""
 
 # Where the login node put the model and the data, for clusters that hand no environment on.
-_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "XDG_CACHE_HOME")
+_CACHE_VARIABLES = (
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_ASSETS_CACHE", "XDG_CACHE_HOME"),
+    *("HUGGINGFACE_HUB_CACHE", "HUGGINGFACE_ASSETS_CACHE"),
+)
 _CPUS_PER_GPU, _SPARE_CPUS, _GIB_PER_GPU, _SPARE_GIB = 4, 2, 16, 16
 _MERGE_MINUTES, _MERGE_MEMORY = 20, "4G"
 

@@ -1,0 +1,39 @@
+"""What vLLM needs of an NVIDIA machine besides memory. Finding out at its start would cost a download and minutes."""
+
+import os
+import re
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+# CUDA 13 dropped Maxwell, Pascal and Volta.
+_LEAST_CAPABILITY_SINCE_13 = 7.5
+
+
+def stack_warnings(driver_cuda: int | None, capability: float) -> Iterator[str]:
+    """`driver_cuda` is NVML's number, such as 12080 for 12.8. These only warn: the engine has the last word."""
+    if (built_for := torch_cuda_major()) is None:
+        return
+    # Within a major version, an older driver will do.
+    if driver_cuda and driver_cuda // 1000 < built_for:
+        yield (
+            f"The NVIDIA driver supports CUDA {driver_cuda // 1000}.{driver_cuda % 1000 // 10}, but PyTorch is built "
+            f"for {built_for}, so vLLM is unlikely to start. Update the driver, or install NVIDIA's cuda-compat "
+            "package and set VLLM_ENABLE_CUDA_COMPATIBILITY=1."
+        )
+    if built_for >= 13 and capability < _LEAST_CAPABILITY_SINCE_13:
+        yield f"CUDA {built_for} has no kernels for compute capability {capability}, so vLLM is unlikely to start."
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        yield "vLLM needs a C compiler for Triton, and there is none on PATH. Install gcc, or set CC."
+    if not (Path(sysconfig.get_path("include", "posix_prefix")) / "Python.h").exists():
+        yield "vLLM needs Python's headers for Triton, and Python.h is missing. Install python3-dev."
+
+
+def torch_cuda_major() -> int | None:
+    """From the installed PyTorch's files, since importing it takes seconds."""
+    spec = find_spec("torch")
+    file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    source = file.read_text(encoding="utf-8") if file and file.exists() else ""
+    return int(found[1]) if (found := re.search(r"^cuda\b.*= ['\"](\d+)\.", source, re.M)) else None
