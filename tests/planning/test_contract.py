@@ -1,7 +1,8 @@
-"""vLLM itself checks the plans. Its CPU platform stands in for CUDA, so the configs go without their quantisation."""
+"""vLLM itself checks the plans, on its CUDA platform with a made-up driver."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -9,41 +10,87 @@ from pathlib import Path
 
 import pytest
 
+import evalrun
+from evalrun.config.compose import load_settings
 from evalrun.config.presets import Presets
-from evalrun.discovery.vllm_arguments import _engine_fields
-from evalrun.engines.cpu import SWITCH
+from evalrun.discovery.cuda_stack import torch_cuda_major
+from evalrun.discovery.machine import preset_card
+from evalrun.discovery.vllm_arguments import _OWNED, _engine_fields
+from evalrun.planning import overheads
+from evalrun.planning.machine import GIB, Machine
+from evalrun.planning.pins import Pins
+from evalrun.planning.recovery import with_more_headroom
 from evalrun.planning.release import NEWEST_KNOWN
+from evalrun.scheduling.policies import AHEAD_STEPS
 from tests.planning.support import SMALL, plan_of
 
 ARCHITECTURES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "deepseek_v3": "DeepseekV3ForCausalLM"}
+CARDS = [name for name in Presets().names("hardware") if name not in ("auto", "cpu", "mi300x")]
+SEATS = f"{SMALL} vllm.max_num_active_seqs=100"
 LINES = [
     *(f"model={name} task=lcb hardware=h200 hardware.gpus=8" for name in Presets().names("model")),
+    # schedule=off leaves max_num_seqs to vLLM, whose default depends on the card.
+    *(f"model=r1-distill-1.5b task=lcb hardware={name} schedule=off" for name in CARDS),
     f"{SMALL} vllm.tensor_parallel_size=4",
-    f"{SMALL} vllm.pipeline_parallel_size=2 plan.vllm_version=0.19.0",
+    f"{SMALL} vllm.pipeline_parallel_size=2",
+    f"{SMALL} vllm.gpu_memory_utilization=0.8",
+    f"{SMALL} vllm.enable_extensible_kv_cache=false",
+    f"{SMALL} vllm.num_gpu_blocks_override=2000",
+    f"{SMALL} vllm.kv_cache_memory_bytes=8000000000",
+    f"{SMALL} sampling.temperature=2 sampling.top_p=1 sampling.top_k=-1 sampling.min_p=1 sampling.repetition_penalty=2",
     "model=r1-distill-1.5b task=aime24 hardware=t4 vllm.enable_chunked_prefill=false",
-    "model=smollm2-135m task=demo",
+    SEATS,
 ]
+CASES = [*LINES, "a shared card", "a retry"]
 
 
 @pytest.fixture(scope="module")
 def plans():
-    return {line: plan_of(line) for line in LINES}
+    shared = Machine(preset_card("h100"), 1, 79 * GIB, taken_bytes=30 * GIB)
+    others = {"a shared card": plan_of(SMALL, shared), "a retry": with_more_headroom(plan_of(SMALL))}
+    return {line: plan_of(line) for line in LINES} | others
+
+
+def sampling_of(case):
+    settings = load_settings([word for word in case.split() if word.startswith("sampling.")] + ["task=lcb"])
+    return settings.sampling.model_dump(exclude={"max_new_tokens", "seed"})
+
+
+def question(plan, folder):
+    replica, machine, memory = plan.fleet.replica, plan.fleet.replica.machine, plan.memory
+    config, context_bytes = dict(replica.model.config), overheads.context_bytes(replica)
+    (folder / "config.json").write_text(json.dumps(config | {"architectures": [ARCHITECTURES[config["model_type"]]]}))
+    capability = divmod(round(10 * machine.card.capability), 10)
+    return {
+        "arguments": plan.vllm_args | {"model": str(folder)},
+        "card": {"name": machine.title, "bytes": machine.total_bytes, "capability": capability, "count": replica.gpus},
+        "measured": {
+            "total": machine.total_bytes,
+            "free_at_first": int(machine.free_bytes - context_bytes),
+            "resident": int(memory.weights_bytes + memory.graph_bytes + memory.runtime_bytes - context_bytes),
+            "peak": int(memory.activation_bytes),
+        },
+    }
 
 
 @pytest.fixture(scope="module")
-def answer(plans, tmp_path_factory):
-    arguments = {}
-    for line, plan in plans.items():
-        config = {key: value for key, value in plan.fleet.replica.model.config.items() if key != "quantization_config"}
-        folder = tmp_path_factory.mktemp("model")
-        (folder / "config.json").write_text(
-            json.dumps(config | {"architectures": [ARCHITECTURES[config["model_type"]]]})
-        )
-        arguments[line] = plan.vllm_args | {"model": str(folder)}
+def sampling():
+    default = sampling_of("")
+    return {case: sampling_of(case) if "sampling." in case else default for case in CASES}
+
+
+@pytest.fixture(scope="module")
+def answer(plans, sampling, tmp_path_factory):
+    questions = {
+        case: question(plan, tmp_path_factory.mktemp("model")) | {"sampling": sampling[case]}
+        for case, plan in plans.items()
+    }
+    variables = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("vllm_contract.py")],
-        input=json.dumps(arguments),
-        env=os.environ | {SWITCH: "1", "HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"},
+        [sys.executable, "-m", "tests.planning.vllm_contract"],
+        cwd=Path(__file__).parents[2],
+        input=json.dumps(questions),
+        env=variables | {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"},
         capture_output=True,
         text=True,
         timeout=600,
@@ -53,20 +100,41 @@ def answer(plans, tmp_path_factory):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("line", LINES)
-def test_vllm_accepts_the_plan_and_agrees_on_the_cache(plans, answer, line):
-    plan = plans[line]
-    assert answer["plans"][line] == {
+@pytest.mark.parametrize("case", CASES)
+def test_vllm_accepts_the_plan_and_agrees_on_the_cache(plans, sampling, answer, case):
+    plan, replica, found = plans[case], plans[case].fleet.replica, dict(answer["plans"][case])
+    assert found.pop("steps_in_flight") <= AHEAD_STEPS
+    assert found == {
         "dtype": plan.engine_args["dtype"],
+        "dtype_is_supported": True,
+        "is_quantised": replica.quantization is not None,
         "max_model_len": plan.max_model_len,
-        "max_num_seqs": plan.max_num_seqs,
         "kv_bytes_per_token": plan.memory.kv_bytes_per_token,
+        "sizes_after_warm_up": replica.sizes_after_warm_up,
+        # Ray's workers would be outside the process group that evalrun ends.
+        "executor": "mp" if replica.gpus > 1 else "uni",
+        "kv_tokens": pytest.approx(plan.kv_tokens, abs=plan.block_tokens),
+        "block_tokens": plan.block_tokens,
+        "max_num_seqs": 100 if case == SEATS else plan.max_num_seqs,
+        "sampling": sampling[case] | {"seed": 2**63 - 1},
     }
 
 
 @pytest.mark.engine
 def test_arguments_read_from_the_source_are_the_real_ones(answer):
     assert list(_engine_fields()) == answer["fields"]
+    assert {*Pins.model_fields, *_OWNED} <= set(answer["fields"])
+
+
+@pytest.mark.engine
+def test_vllm_knows_every_variable_that_evalrun_sets_or_advises(answer):
+    source = "".join(file.read_text(encoding="utf-8") for file in Path(evalrun.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r"\bVLLM_[A-Z0-9_]+", source)) <= set(answer["variables"])
+
+
+@pytest.mark.engine
+def test_the_cuda_version_read_from_the_files_is_the_real_one(answer):
+    assert answer["cuda"].startswith(f"{torch_cuda_major()}.")
 
 
 def test_the_planner_knows_the_installed_release():
