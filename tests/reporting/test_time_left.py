@@ -19,6 +19,7 @@ from evalrun.runner import bookkeeper
 from evalrun.runner.loop import Draft, Step, generate
 from evalrun.runner.pacer import Pacer
 from evalrun.runner.run import run
+from evalrun.runner.seen_lengths import SeenLengths
 from evalrun.runner.simulation_setup import Setup
 from evalrun.runner.time_left import Remaining, TimeLeft
 from evalrun.samples import Request, SampleId
@@ -45,6 +46,19 @@ def test_the_time_left_learns_lengths_that_the_plan_had_wrong(median_tokens):
     replay = replay_paced(made_up(median_tokens))
     assert abs(replay.errors(0.25)[0]) < 0.25 and abs(replay.errors(0.5)[0]) < 0.15
     assert replay.estimates[-1] == 0
+
+
+@pytest.mark.parametrize(("limit", "age"), [(32_768, 10_000), (8192, 5000)])
+def test_lengths_are_foreseen_before_most_answers_have_ended(limit, age):
+    """The chance of ending grows with the length. The lower limit cuts off most answers."""
+    lengths = np.minimum(13_000 * np.random.default_rng(0).weibull(2, 2000), limit)
+    seen = SeenLengths({"t": LengthPrior(8000, 0.4, 0.15)}, {})
+    for number, tokens in enumerate(lengths[lengths < age]):
+        seen.record(SampleId("t", str(number), 0), int(tokens), "stop")
+    further = lengths[lengths >= age] - age
+    ages = np.full(len(further), float(age))
+    running = Remaining(np.full(len(ages), "t"), 0 * ages, ages, ages, limit - ages, 0 * ages, 0 * ages)
+    assert seen.correct(running).token_steps.sum() == pytest.approx((further * (age + further / 2)).sum(), rel=0.12)
 
 
 def test_work_in_flight_counts_at_the_cost_that_was_measured():

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import logit, ndtr, ndtri
 
 from evalrun.planning.load import LengthPrior
 from evalrun.runner.loop import Draft
@@ -21,6 +21,8 @@ _TELLING_ANSWERS = (20, 80)
 _NEAR_LIMIT = 0.85
 _COMMON_SHARE = 0.02
 """Answers near the limit bear out the scheduler's allowance. At this share of them, the two opinions count alike."""
+_PLANNED_SHARE = 0.9
+"""A token limit too low for this share of the plan's lengths cuts answers off, and says nothing of where they end."""
 _LEAST_AT_RISK = 5
 _GRID_POINTS = 513
 
@@ -60,23 +62,29 @@ class SeenLengths:
         yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
         if len(ended) > _TELLING_ANSWERS[0]:
             long_share = float(np.mean(np.append(ended, cut_off) > _NEAR_LIMIT * grid[-1]))
-            yield told / (1 + long_share / _COMMON_SHARE), _survival(ended, np.append(ages, cut_off), grid)
+            longest_tokens = max(grid[-1], prior.median_tokens * np.exp(ndtri(_PLANNED_SHARE) * spread))
+            seen = _survival(ended, np.append(ages, cut_off), grid, longest_tokens)
+            yield told / (1 + long_share / _COMMON_SHARE), seen
 
 
-def _survival(ended: Floats, unended: Floats, grid: Floats) -> Floats:
-    """Kaplan and Meier's estimate as far as samples have come, and its slope carried on from there."""
+def _survival(ended: Floats, unended: Floats, grid: Floats, longest_tokens: float) -> Floats:
+    """Kaplan and Meier's estimate as far as samples have come, and its slope carried on from there.
+
+    Models learn to finish within their context, so lengths thin out like a log-normal's at first and faster towards
+    `longest_tokens`. That is Johnson's bounded distribution: the logit of a length's share of the bound is normal.
+    """
     at_risk = np.arange(len(ended), 0, -1) + len(unended) - np.searchsorted(np.sort(unended), ended)
     after = np.cumprod(at_risk / (at_risk + 1))
     horizon = np.sort(np.concatenate([ended, unended]))[-_LEAST_AT_RISK]
     seen = np.append(1, after)[np.searchsorted(ended, np.minimum(grid, horizon), side="right")]
 
+    def stretched(tokens: Floats) -> Floats:
+        logits: Floats = logit(np.clip(tokens / longest_tokens, 1e-6, 1 - 1e-6))
+        return logits
+
     last = slice(max(0, min(np.searchsorted(ended, horizon / 2), len(ended) - _TELLING_ANSWERS[0])), None)
-    logs, beyond = np.log(ended[last]), np.log(np.maximum(grid / horizon, 1))
-    log_normal = ndtr(ndtri(seen[-1]) + _slope(logs, ndtri(after[last])) * beyond)
-    weibull = seen[-1] ** np.exp(np.minimum(_slope(logs, np.log(-np.log(after[last]))) * beyond, 20))
-    # In recorded runs, lengths thin out like a log-normal's at first, and faster from a third of the limit on.
-    late = min(1, 3 * horizon / grid[-1])
-    survival: Floats = np.where(grid > horizon, log_normal ** (1 - late) * weibull**late, seen)
+    slope = _slope(stretched(ended[last]), ndtri(after[last]))
+    survival: Floats = ndtr(ndtri(seen) + slope * np.maximum(stretched(grid) - stretched(horizon), 0))
     return survival
 
 
