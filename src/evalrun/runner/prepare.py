@@ -1,5 +1,6 @@
 """From settings to everything that a run needs. All bad input shows here, before anything is written or started."""
 
+import gc
 import hashlib
 import json
 import platform
@@ -30,6 +31,8 @@ from evalrun.workload.tokenizer import Prompt, Tokenizer, open_tokenizer
 
 ProblemKey = tuple[str, str]
 _RECORDED_PACKAGES = ("evalrun", "vllm", "lighteval", "torch", "transformers", "tokenizers", "datasets", "sympy")
+# At Python's default of 700, the garbage collector takes a sixth of the time that lighteval needs to import.
+_COLLECT_AFTER_OBJECTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Prepared:
 
 def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: bool = True) -> Prepared:
     """`runs_here` is false on a login node, which has not the GPUs that the plan is for."""
+    gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER_OBJECTS))
     model = settings.require_model()
     earlier = find_earlier(settings)
     earlier_start = earlier.latest_start() if earlier else None
