@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+_ROOT = Path(__file__).absolute().parent.parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOG_VARIABLE = "PEERS_ENGINE_LOG"
 CPU_ARGUMENTS = {
@@ -33,7 +34,7 @@ def environment(log: Path, caches: Path) -> dict[str, str]:
     """What evalrun sets for an engine on the CPU. No tool asks the hub, so the network's delays count for none."""
     return dict(os.environ) | {
         LOG_VARIABLE: str(log),
-        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "PYTHONPATH": os.pathsep.join([str(_ROOT / "src"), str(_ROOT)]),
         "HF_HUB_OFFLINE": "1",
         # A first run for every tool: no problems built or rows converted by an earlier one.
         "HF_ASSETS_CACHE": str(caches / "assets"),
