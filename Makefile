@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint wheel-check constraints
+.PHONY: install demo test lint gpu-check wheel-check constraints
 
 install: .venv/.installed
 
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ARGS takes settings, or --cpu on a machine without a GPU.
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 wheel-check: install
 	bash .ci/check-install wheel
