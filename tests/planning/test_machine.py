@@ -39,10 +39,15 @@ def install(monkeypatch, tmp_path):
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
         return card.instances[slot]
 
+    def handle(card):
+        if card is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return card
+
     def install(*cards, visible=None, nvlink=True, driver=13000, capability=(9, 0)):
         answers = {
             "GetCount": lambda: len(cards),
-            "GetHandleByIndex": cards.__getitem__,
+            "GetHandleByIndex": lambda index: handle(cards[index]),
             "GetUUID": lambda device: device.uuid,
             "GetName": lambda device: device.name,
             "GetCudaComputeCapability": lambda card: capability,
@@ -91,6 +96,11 @@ def test_visible_devices(install, visible, devices):
     install(Device("GPU-aaa"), Device("GPU-bbb"), Device("GPU-ccc"), visible=visible)
     machine = read_machine(hardware())
     assert (machine.devices, machine.is_cpu) == (devices, not devices)
+
+
+def test_cards_of_other_jobs_are_passed_over(install):
+    install(None, Device("GPU-b"), None, Device("GPU-d"), visible="1")
+    assert read_machine(hardware()).devices == ("GPU-d",)
 
 
 def test_memory_that_others_hold_counts_for_a_preset_too(install):

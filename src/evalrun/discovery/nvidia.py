@@ -35,7 +35,9 @@ def survey_nvidia() -> Survey:
 
 
 def _survey(visible: str | None) -> Survey:
-    cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    # NVML also counts the cards that this job may not open, or that have fallen off the bus. CUDA does not.
+    listed = [_ask(partial(pynvml.nvmlDeviceGetHandleByIndex, n), None) for n in range(pynvml.nvmlDeviceGetCount())]
+    cards = [card for card in listed if card is not None]
     entries = [str(index) for index in range(len(cards))] if visible is None else visible.split(",")
     chosen: dict[str, tuple[str, Handle, Handle]] = {}
     notes = []
@@ -53,14 +55,21 @@ def _survey(visible: str | None) -> Survey:
         notes.append(
             "This machine's GPUs differ, and CUDA may number them otherwise. Set CUDA_DEVICE_ORDER=PCI_BUS_ID."
         )
-    if mixed and visible is None:
+    # vLLM gives one index to both CUDA and NVML, so where their numbers may differ it gets UUIDs.
+    if (mixed and visible is None) or len(cards) < len(listed):
         chosen = {uuid: (uuid, handle, card) for uuid, (_, handle, card) in chosen.items()}
     linked = _all_on_nvlink([card for _, _, card in chosen.values()])
     gpus = tuple(_describe(device, handle, card, linked=linked) for device, handle, card in chosen.values())
     if gpus:
         driver_cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion_v2, None)
         notes += stack_warnings(driver_cuda, min(gpu.card.capability for gpu in gpus))
-    hidden = f"CUDA_VISIBLE_DEVICES={visible!r} names none" if cards else "NVML lists none"
+    hidden = (
+        f"CUDA_VISIBLE_DEVICES={visible!r} names none"
+        if cards
+        else "NVML can open none"
+        if listed
+        else "NVML lists none"
+    )
     return Survey(gpus, "NVML" if gpus else hidden, tuple(notes))
 
 
