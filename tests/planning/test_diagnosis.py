@@ -53,6 +53,7 @@ def log_of(*lines):
         (['raise ValueError("No available memory for the cache blocks")', "TypeError: x"], "unknown_error", "never"),
         (["RuntimeError: Failed to find C compiler. Please specify via CC"], "no_compiler", "never"),
         (["driver.c:6:10: fatal error: Python.h: No such file", "CalledProcessError: gcc"], "no_compiler", "never"),
+        (["RuntimeError: GPU driver error 2: out of memory"], "out_of_memory", "more_headroom"),
         (["CalledProcessError: ninja", "RuntimeError: Ninja build failed. Ninja output:"], "kernel_build", "never"),
         (["RuntimeError: Insufficient space in /dev/shm for a buffer: 160 MiB required"], "disk_full", "never"),
         ([], "start_failed", "never"),

@@ -38,7 +38,7 @@ CAUSES = (
     Rule(
         "out_of_memory",
         r"(?:CUDA|HIP)(?: error:)? out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY"
-        r"|not enough GPU memory|Cuda failure.{0,8}out of memory",
+        r"|not enough GPU memory|(?:Cuda failure|GPU driver error).{0,8}out of memory",
         "The GPU ran out of memory beyond vLLM's budget, which CUDA graphs, the sampler and other processes can cause.",
         "Lower max_num_seqs or gpu_memory_utilization.",
         "more_headroom",

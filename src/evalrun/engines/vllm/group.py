@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-_EXIT_SECONDS = 3
+_EXIT_SECONDS = 5
 
 
 def end_group(leader: int) -> None:
@@ -26,6 +26,13 @@ def _members(leader: int) -> list[psutil.Process]:
     members = []
     for pid in set(psutil.pids()) - {os.getpid()}:
         with contextlib.suppress(OSError, psutil.Error):
-            if os.getpgid(pid) == leader and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-                members += [] if "multiprocessing.resource_tracker" in " ".join(process.cmdline()) else [process]
+            if os.getpgid(pid) == leader and _must_end(process := psutil.Process(pid)):
+                members.append(process)
     return members
+
+
+def _must_end(process: psutil.Process) -> bool:
+    # A process shows as a zombie once its first thread has ended, but it holds its GPU until the last one has.
+    if process.status() == psutil.STATUS_ZOMBIE:
+        return process.num_threads() > 1
+    return "multiprocessing.resource_tracker" not in " ".join(process.cmdline())
