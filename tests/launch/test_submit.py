@@ -79,9 +79,10 @@ def test_busy_cards_on_the_submitting_node_do_not_shrink_the_plan(login, monkeyp
 def test_a_job_gets_the_caches_of_the_submitting_node_but_not_its_gpus(login, monkeypatch):
     monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", "/shared/hub")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    monkeypatch.setenv("SBATCH_CPUS_PER_GPU", "1")
     (script := login.folder / "array.sbatch").write_text(script_of(login))
     assert "\nexport HUGGINGFACE_HUB_CACHE=/shared/hub\n" in script.read_text()
-    (sbatch := login.folder / "sbatch").write_text('#!/bin/sh\necho "${CUDA_VISIBLE_DEVICES-77}"\n')
+    (sbatch := login.folder / "sbatch").write_text('#!/bin/sh\necho "${CUDA_VISIBLE_DEVICES-77}$SBATCH_CPUS_PER_GPU"\n')
     sbatch.chmod(0o755)
     monkeypatch.setenv("PATH", str(login.folder))
     assert client.sbatch(script) == "77"

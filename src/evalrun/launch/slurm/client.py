@@ -22,6 +22,7 @@ _OVERRIDING_VARIABLES = {
     "requeue": ("SBATCH_NO_REQUEUE",),
     "time": ("SBATCH_TIMELIMIT",),
     "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    "cpus-per-task": ("SBATCH_CPUS_PER_GPU",),
     "gres": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_TASK"),
 }
 # These count the submitting node's GPUs. Slurm replaces them only in a job that asks for some.
