@@ -69,9 +69,9 @@ def test_parallel_sizes_and_text_with_commas(translate):
 def test_both_arguments_may_be_files(translate, tmp_path):
     text = f"model_parameters:\n  model_name: {R1}\n  max_model_length: 9000\n"
     text += "  generation_parameters:\n    max_new_tokens: 8000\n"
-    (tmp_path / "model.yaml").write_bytes(text.encode("utf-16"))
+    (tmp_path / "model.YAML").write_bytes(text.encode("utf-16"))
     (tmp_path / "tasks.txt").write_text("\ufeff# mine\r\nlighteval|aime24|0\r\n\r\nlighteval|math_500|0\r\n")
-    settings, _ = translate(str(tmp_path / "model.yaml"), str(tmp_path / "tasks.txt"))
+    settings, _ = translate(str(tmp_path / "model.YAML"), str(tmp_path / "tasks.txt"))
     assert (settings.vllm, settings.sampling.max_new_tokens) == ({"max_model_len": 9000}, 8000)
     assert list(settings.tasks) == ["aime24", "math_500"]
 

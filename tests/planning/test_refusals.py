@@ -24,7 +24,7 @@ from tests.planning.support import GEMMA_2, GPT_OSS, SMALL, model_folder, plan_o
         (f"{SMALL} vllm.max_num_seqs=512 vllm.max_num_batched_tokens=256", "as many tokens a step"),
         (f"{SMALL} vllm.quantization=awq", "saved in that format"),
         (f"{SMALL} vllm.gpu_memory_utilization=90", "less than or equal to 1"),
-        (f"{SMALL} vllm.max_num_seqs=true", "should be a number"),
+        (f"{SMALL} vllm.max_num_seqs=true", "give a number"),
         (f"{SMALL} vllm.max_num_seqs=0", "greater than or equal to 1"),
         (f"{SMALL} vllm.dtype=bf16", "'bfloat16'"),
         (f"{SMALL} plan.vllm_version=latest", "such as 0.19.0"),

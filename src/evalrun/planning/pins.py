@@ -3,29 +3,21 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
+from evalrun.config.section import Section
 from evalrun.errors import BadInput
 
 Dtype = Literal["float16", "bfloat16", "float32"]
 _DTYPE_NAMES = {"auto": None, "half": "float16", "float": "float32"}
-
-
-def _no_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
-
-
-Number = Annotated[float, BeforeValidator(_no_bool)]
-Whole = Annotated[int, BeforeValidator(_no_bool), Field(ge=1, le=1 << 48)]
+Whole = Annotated[int, Field(ge=1, le=1 << 48)]
 Degree = Annotated[Whole, Field(le=4096)]
 
 
-class Pins(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+class Pins(Section):
+    model_config = ConfigDict(extra="allow")
 
-    gpu_memory_utilization: Annotated[Number, Field(gt=0, le=1)] | None = None
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
     kv_cache_memory_bytes: Whole | None = None
     num_gpu_blocks_override: Whole | None = None
     enable_extensible_kv_cache: bool | None = None
@@ -44,10 +36,10 @@ class Pins(BaseModel):
     quantization: str | None = None
     enforce_eager: bool | None = None
     max_cudagraph_capture_size: Whole | None = None
-    cpu_offload_gb: Annotated[Number, Field(ge=0)] | None = None
+    cpu_offload_gb: Annotated[float, Field(ge=0)] | None = None
     language_model_only: bool | None = None
     disable_hybrid_kv_cache_manager: bool | None = None
-    max_logprobs: Annotated[int, BeforeValidator(_no_bool), Field(ge=-1)] | None = None
+    max_logprobs: Annotated[int, Field(ge=-1)] | None = None
     hf_overrides: dict[str, Any] | None = None
 
     @property

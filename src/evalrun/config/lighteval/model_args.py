@@ -63,9 +63,8 @@ _GENERATION = re.compile(r"generation_parameters\s*=\s*(\{.*?\})(?=\s*(?:,|$))",
 
 
 def read_model_args(text: str) -> dict[str, Any]:
-    return (
-        _read_yaml(Path(text)) if text.endswith((".yaml", ".yml")) and "=" not in Path(text).name else _read_pairs(text)
-    )
+    is_file = text.lower().endswith((".yaml", ".yml")) and "=" not in Path(text).name
+    return _read_yaml(Path(text)) if is_file else _read_pairs(text)
 
 
 def translate_model(arguments: Mapping[str, Any], translation: Translation) -> None:
