@@ -84,7 +84,7 @@ def _check_steps(engine: Engine, plan: Plan, scale: Scale) -> Iterator[str]:
             continue
         step_times = (f"{1000 * seconds / times.steps:.1f} ms" for seconds in (times.planned_seconds, times.seconds))
         use, ratio = times.peak_tokens / engine.capacity.kv_tokens, times.seconds / times.planned_seconds
-        _row(name, f"{use:.0%}", f"{times.steps}", *step_times, f"{ratio:.2f}")
+        _row(name, f"{use:.0%}", f"{times.steps:.0f}", *step_times, f"{ratio:.2f}")
 
 
 def _batches(capacity: Capacity, plan: Plan, steps: int) -> list[tuple[int, int]]:

@@ -27,8 +27,7 @@ _BETWEEN_VARIANCE, _WITHIN_VARIANCE = 0.45, 0.14
 class StepTimes:
     """Sums over the steps in which every sample was decoding."""
 
-    steps: int = 0
-    tokens: int = 0
+    steps: float = 0
     seconds: float = 0
     planned_seconds: float = 0
     peak_tokens: int = 0
@@ -73,10 +72,11 @@ def time_steps(engine: Engine, plan: Plan, batch: int, final_tokens: int, steps:
             break
         tokens = sum(len(output.tokens) for output in update.outputs)
         if decoding:
-            times.steps += update.steps
-            times.tokens += tokens
+            # The engine's own count would take each part of a pipeline's batch for a step.
+            new_steps = tokens / len(lengths)
+            times.steps += new_steps
             times.seconds += engine.now() - began
-            times.planned_seconds += update.steps * cost.step_seconds(tokens / update.steps, cached_tokens + tokens / 2)
+            times.planned_seconds += new_steps * cost.step_seconds(len(lengths), cached_tokens + tokens / 2)
         for sample, new_tokens, finish_reason in update.outputs:
             lengths[sample] += len(new_tokens)
             if finish_reason:
