@@ -14,6 +14,7 @@ cuda_stand_in.install()
 
 import torch  # noqa: E402
 from vllm import EngineArgs, LLMEngine, envs  # noqa: E402
+from vllm.model_executor.models import registry  # noqa: E402
 from vllm.platforms import current_platform  # noqa: E402
 from vllm.v1.core.kv_cache_planning import finalize_extensible_kv_cache  # noqa: E402
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager  # noqa: E402
@@ -89,6 +90,8 @@ def resolve(case):
 
 
 if __name__ == "__main__":
+    # Otherwise each architecture costs another process, and another import of vLLM.
+    registry._run_in_subprocess = lambda inspect: inspect()
     answer = {
         "plans": {name: resolve(case) for name, case in json.load(sys.stdin).items()},
         "fields": [field.name for field in dataclasses.fields(EngineArgs)],
