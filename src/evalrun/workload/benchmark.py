@@ -8,6 +8,7 @@ from evalrun.config.settings import Settings
 from evalrun.config.task import TaskSettings
 from evalrun.errors import BadInput
 from evalrun.hub.datasets import DatasetName, fetch_dataset
+from evalrun.workload.built import Built, recall, remember
 from evalrun.workload.dates import read_date
 from evalrun.workload.definitions import Definition, find_definition
 from evalrun.workload.problem import Benchmark, Problem
@@ -25,9 +26,17 @@ def load_benchmark(settings: Settings, task_name: str, revision: str | None = No
     # A local file is read first, so that a mistake in it shows before lighteval's slow import.
     path = settings.local_rows(task_name)
     table = read_local_table(path, task) if path else None
+    rows = table and [(record.id, record.row.values, record.tests) for record in table.records]
+    if not (built := recall(settings, task, rows if table else revision or task.revision)):
+        built = _build(settings, task, table, revision)
+        remember(settings, task, rows if table else built.revision, built)
+    source = table.source if table else built.source
+    return Benchmark(task, built.definition, built.problems[: settings.limit], source, built.revision)
+
+
+def _build(settings: Settings, task: TaskSettings, table: Table | None, revision: str | None) -> Built:
     definition = find_definition(task, settings.prompts)
     table = table or _read_hub_table(task, definition, revision)
-
     records = [
         record for record in table.records if not definition.hf_filter or definition.hf_filter(record.row.values)
     ]
@@ -37,7 +46,7 @@ def load_benchmark(settings: Settings, task_name: str, revision: str | None = No
     if not problems:
         window = f" from {task.since or 'the start'} to {task.until or 'the end'}" if task.since or task.until else ""
         raise BadInput(f"{table.source} has no problems for {task.name}{window}. Choose other rows or dates.")
-    return Benchmark(task, definition.name, problems[: settings.limit], table.source, table.revision)
+    return Built(definition.name, problems, table.source, table.revision)
 
 
 def _read_hub_table(task: TaskSettings, definition: Definition, revision: str | None) -> Table:

@@ -1,0 +1,64 @@
+"""Benchmarks that were built before. Building one imports lighteval, which takes ten seconds and 0.9 GB."""
+
+import contextlib
+import hashlib
+from importlib import metadata
+from pathlib import Path
+
+import msgspec
+
+from evalrun.atomic import replacing
+from evalrun.config.settings import Settings
+from evalrun.config.task import TaskSettings
+from evalrun.errors import BadInput
+from evalrun.hub.cache import cache_folder
+from evalrun.resources import TASKS_DIR
+from evalrun.workload.problem import Problem
+
+
+class Built(msgspec.Struct, frozen=True):
+    definition: str
+    problems: list[Problem]
+    source: str
+    revision: str
+
+
+def recall(settings: Settings, task: TaskSettings, rows: object) -> Built | None:
+    """`rows` stands for the task's rows: they themselves, or their commit on the hub."""
+    with contextlib.suppress(OSError, BadInput, msgspec.MsgspecError):
+        if file := _file(settings, task, rows):
+            checksum, _, body = file.read_bytes().partition(b"\n")
+            if checksum != _digest(body).encode():
+                return None
+            built = msgspec.json.decode(body, type=Built, dec_hook=lambda _, text: Path(text))
+            if all(path.is_file() for path in {problem.tests.file for problem in built.problems if problem.tests}):
+                return built
+    return None
+
+
+def remember(settings: Settings, task: TaskSettings, rows: object, built: Built) -> None:
+    """Failing to costs only time."""
+    with contextlib.suppress(OSError, BadInput, UnicodeError):
+        if file := _file(settings, task, rows):
+            body = msgspec.json.encode(built, enc_hook=str)
+            with replacing(file) as partial:
+                partial.write_bytes(b"%b\n%b" % (_digest(body).encode(), body))
+
+
+def _file(settings: Settings, task: TaskSettings, rows: object) -> Path | None:
+    """None for a user's task file, which may read or import anything."""
+    if task.file.is_absolute():
+        return None
+    code = sorted([*TASKS_DIR.glob("*.py"), *Path(__file__).parent.glob("*.py")])
+    inputs = (
+        [file.read_bytes() for file in code],
+        metadata.version("lighteval"),
+        task.model_dump_json(exclude={"samples", "max_new_tokens", "profile"}),
+        (settings.prompts, settings.chat_template, settings.model and settings.model.system_prompt),
+        rows,
+    )
+    return cache_folder("problems") / f"{_digest(ascii(inputs).encode())}.built"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
