@@ -1,4 +1,4 @@
-"""How evenly samples are dealt, in simulation: python -m benchmarks.shards TRACES
+"""How evenly shards are loaded, in simulation: python -m benchmarks.shards TRACES
 
 TRACES is a folder of length traces; docs/scheduling.md names them. The exit code is 1 if the target is missed.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.scheduling import Case
+from benchmarks.shards_replay import Crew
 from evalrun.launch.dealing import deal
 from evalrun.runner.simulation import replay, total
 from evalrun.runner.simulation_setup import Setup
@@ -30,11 +31,18 @@ CASES = [
 ]
 
 
-def slowest_over_mean(setup: Setup, hands: Sequence[Sequence[SampleId]]) -> float:
-    """Of generating alone. The engines' start, the same for all, would make the ratio smaller."""
+def seconds_alone(setup: Setup, hands: Sequence[Sequence[SampleId]]) -> list[float]:
+    """Of generating. The engines' start, the same for all, would make the ratios smaller."""
     requests = {request.sample: request for request in setup.requests}
-    seconds = [total(replay(setup, "adaptive", [requests[sample] for sample in hand])).seconds for hand in hands]
-    return max(seconds) / fmean(seconds)
+    return [total(replay(setup, "adaptive", [requests[sample] for sample in hand])).seconds for hand in hands]
+
+
+def seconds_sharing(setup: Setup, hands: Sequence[Sequence[SampleId]]) -> list[float]:
+    crew = Crew(setup)
+    crew.run(hands)
+    if sorted(sample for sample, _ in crew.lengths) != sorted(request.sample for request in setup.requests):
+        raise SystemExit("A sample was lost or doubled.")
+    return crew.seconds
 
 
 def by_problem(samples: Sequence[SampleId]) -> list[list[SampleId]]:
@@ -48,14 +56,19 @@ def main() -> None:
     parser.add_argument("traces", type=Path)
     traces = parser.parse_args().traces
     print(f"Simulated time of the slowest of {SHARDS} shards over their mean\n")
-    print("| Model, card | Trace x samples | evalrun | By problem |\n|---|---|--:|--:|")
+    print("| Model, card | Trace x samples | evalrun | The deal alone | By problem | End | GPU time |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     worst = 0.0
     for case in CASES:
         setup = case.setup(traces)
         samples = sorted((request.sample for request in setup.requests), key=lambda sample: sample.round)
-        ours = slowest_over_mean(setup, deal(samples, SHARDS, setup.priors, {}))
-        print(f"| {case.title} | {ours:.3f} | {slowest_over_mean(setup, by_problem(samples)):.3f} |", flush=True)
-        worst = max(worst, ours)
+        hands = deal(samples, SHARDS, setup.priors, {})
+        ours, dealt = seconds_sharing(setup, hands), seconds_alone(setup, hands)
+        ratios = [max(times) / fmean(times) for times in (ours, dealt, seconds_alone(setup, by_problem(samples)))]
+        figures = [*ratios, max(ours) / max(dealt), sum(ours) / sum(dealt)]
+        print(f"| {case.title} | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
+        worst = max(worst, ratios[0])
+    print("\nThe last two columns are evalrun's over those of the deal alone, without handovers.")
     sys.exit(worst > MOST_OVER_MEAN)
 
 

@@ -1,9 +1,12 @@
 """Make-believe GPUs, and an engine that other processes can be given."""
 
+import itertools
 import json
+import operator
 import os
 import signal
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +15,9 @@ from evalrun.config.hardware import Card
 from evalrun.discovery.gpu import Gpu, Survey
 from evalrun.engines.simulated import simulated_tokens
 from evalrun.errors import EvalrunError
+from evalrun.runner import sharer
 from evalrun.scheduling.view import Capacity, Update
+from evalrun.store.claim import live_pulses
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
 
@@ -75,6 +80,29 @@ class Engines:
     @property
     def started(self):
         return [json.loads(file.read_text()) for file in sorted(self.folder.glob("engine-*.json"))]
+
+
+@dataclass(frozen=True)
+class UnevenEngines(Engines):
+    """Two stand still in mid-answer: one until both pulses show a queue, the other until it has handed samples over."""
+
+    def __call__(self, prepared, plan, log_file, while_starting):
+        sharer._SETTLING_SECONDS = 0
+        engine, run = super().__call__(prepared, plan, log_file, while_starting), RunFolder.open(prepared.run_dir)
+        try:
+            (self.folder / "lagging").touch(exist_ok=False)
+            signs = (any(run.handovers_dir.glob("*/*")) for _ in range(1500))
+        except FileExistsError:
+            signs = (sum(bool(p.tally and p.tally.waiting) for p in live_pulses(run)) == 2 for _ in range(1500))
+        poll, stills = engine.poll, itertools.takewhile(operator.not_, signs)
+        pattern = itertools.chain([True] * 4, stills, itertools.repeat(True))
+        engine.poll = lambda: poll() if next(pattern) else time.sleep(0.05) or Update()
+        return engine
+
+
+def answers_by_worker(run_dir):
+    answers = read_contents(RunFolder.open(Path(run_dir))).answers.values()
+    return sorted(Counter(answer.key.partition(":")[0] for answer in answers).values())
 
 
 def assert_right_answers(run_dir, count):

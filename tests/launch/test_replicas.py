@@ -48,6 +48,14 @@ def test_a_killed_replicas_work_is_dealt_out_again(settings, tmp_path, console):
     assert "GPU 5: this replica has failed. Its process was ended by a signal (Killed)" in console.file.getvalue()
 
 
+def test_a_replica_with_room_takes_samples_from_one_that_lags(settings, tmp_path, console):
+    results = run_on_this_node(settings("hardware.gpus=2"), Display(console), fakes.UnevenEngines(tmp_path))
+    assert results.complete
+    assert_right_answers(results.run_dir, 24)
+    assert fakes.answers_by_worker(results.run_dir)[-1] >= 12 + 4
+    assert not (results.run_dir / "handovers").exists()
+
+
 def test_the_cause_is_told_when_every_replica_fails(settings, tmp_path, console):
     with pytest.raises(EvalrunError, match=r"Every replica failed. GPU [45] has fallen off the bus") as failure:
         run_on_this_node(settings("hardware.gpus=2"), Display(console), Engines(tmp_path, broken_on=("4", "5")))

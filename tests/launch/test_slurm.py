@@ -9,7 +9,7 @@ from benchmarks.stand_in import write_model, write_weights
 from evalrun.launch.slurm.queue import shard_states
 from evalrun.store.folder import RunFolder
 from evalrun.store.submissions import SubmissionFolder
-from tests.launch.fakes import assert_right_answers, wait_for
+from tests.launch.fakes import answers_by_worker, assert_right_answers, wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -55,7 +55,7 @@ def test_a_task_requeues_only_itself_a_cancelled_one_stays_so_and_the_rest_is_su
     assert (partial["complete"], partial["missing"], partial["tasks"]["lcb"]["samples"]) == (False, 8, 2)
     assert partial["engine"]["resumed_tokens"] > 0
     assert "shard 1 cancelled" in latest(run).merge_log.read_text()
-    assert "requeued as job" in latest(run).shard_log(2).read_text()
+    assert f"Requeueing job {last}" in latest(run).shard_log(2).read_text()
 
     again = login.json("submit", run["run_dir"], "slurm.shards=1")
     assert (again["shards"], again["samples_left"]) == (1, 8)
@@ -65,6 +65,15 @@ def test_a_task_requeues_only_itself_a_cancelled_one_stays_so_and_the_rest_is_su
     assert_right_answers(run["run_dir"], 16)
     assert slurm.field(again["merge_job"], "tres-per-node") == "N/A"
     assert login.json("submit", run["run_dir"])["array_job"] is None
+
+
+def test_a_shard_with_room_takes_samples_from_one_that_lags(login, slurm, monkeypatch):
+    monkeypatch.setenv("TEST_UNEVEN", "1")
+    run = login.submit("slurm.shards=2")
+    assert slurm.outcome(run["merge_job"]) == "COMPLETED"
+    assert states(run) == ["done", "done"]
+    assert_right_answers(run["run_dir"], 16)
+    assert answers_by_worker(run["run_dir"])[-1] >= 8 + 2
 
 
 def test_a_sweep_on_other_cards_than_planned_ends_in_one_table(login, slurm, monkeypatch):
@@ -95,7 +104,7 @@ def test_the_time_limits_warning_requeues_until_restarts_make_no_progress(login,
     assert slurm.outcome(run["merge_job"]) == "FAILED"
     [shard] = shard_states(RunFolder.open(Path(run["run_dir"])))
     assert shard.state == "failed" and "2 starts in a row without progress" in shard.detail
-    assert "stopped by SIGUSR1, and requeued" in latest(run).shard_log(1).read_text()
+    assert "stopped by SIGUSR1. Requeueing" in latest(run).shard_log(1).read_text()
 
 
 @pytest.mark.parametrize("partition", ["main", "scavenger"], ids=["by requeueing", "by cancelling"])
@@ -106,7 +115,7 @@ def test_a_preempted_task_comes_back(login, slurm, partition):
     slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
     wait_for_start(run, 1)
     assert slurm.state(run["merge_job"]) == "PENDING"
-    assert "stopped by SIGTERM, and requeued" in latest(run).shard_log(1).read_text()
+    assert "stopped by SIGTERM. Requeueing" in latest(run).shard_log(1).read_text()
     slurm("scancel", run["array_job"])
     assert slurm.outcome(f"{run['array_job']}_1") == "CANCELLED"
 

@@ -18,7 +18,7 @@ from evalrun.runner.prepare import Prepared
 from evalrun.runner.work import work
 from evalrun.samples import SampleId
 from evalrun.store.claim import Claim
-from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
 from evalrun.workload.tokenizer import Tokenizer, open_tokenizer
 
 
@@ -33,7 +33,7 @@ class Failure(NamedTuple):
 class Assignment:
     prepared: Prepared
     """With this replica's devices alone. Handing it over spares each worker the loading of lighteval and the data."""
-    folder: RunFolder
+    seat: Seat
     samples: Sequence[SampleId]
     scope: str
     open_engine: OpenEngine
@@ -51,8 +51,8 @@ class Assignment:
         """The exit code."""
         try:
             # The parent's claim keeps rivals away. This one is the pulse that shows our progress.
-            with Claim(self.folder, self.scope, conflicts=lambda scope: False) as claim:
-                work(self.prepared, self.folder, self.samples, claim, _Relay(parent.send), self.open_engine)
+            with Claim(self.seat.folder, self.scope, lambda scope: False, self.seat.name) as claim:
+                work(self.prepared, self.seat.folder, self.samples, claim, _Relay(parent.send), self.open_engine)
         except (EvalrunError, OSError) as error:
             with contextlib.suppress(OSError):
                 parent.send(Failure(str(error), isinstance(error, BadInput)))

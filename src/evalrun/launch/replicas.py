@@ -20,6 +20,7 @@ from evalrun.runner.work import engine_cpus, starts_engine, with_budget, work
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, Claim, shard_scope
 from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
 
 _POLL_SECONDS = 0.1
 _STATUS_SECONDS = 1.0
@@ -55,15 +56,20 @@ def work_on_replicas(
             hands = deal(left.samples, len(healthy), prepared.plan.priors, left.lengths)
             assignments = {
                 replica: Assignment(
-                    _share(prepared, replica, len(healthy)), folder, hand, _scope(claim, prepared, replica), open_engine
+                    _share(prepared, replica, len(healthy)),
+                    Seat(folder, claim.seat).within(),
+                    hand,
+                    _scope(claim, prepared, replica),
+                    open_engine,
                 )
                 for replica, hand in zip(healthy, hands, strict=True)
                 if hand
             }
             if not (failures := _run(assignments, folder, display, stop)):
                 return
-            orphans = {sample for replica in failures for sample in assignments[replica].samples}
-            left = read_remainder(folder, [sample for sample in samples if sample in orphans])
+            failed = [assignments[replica] for replica in failures]
+            orphans = [sample for assignment in failed for sample in assignment.seat.hand(assignment.samples)]
+            left = read_remainder(folder, sorted(orphans, key=lambda sample: sample.round))
             healthy = [replica for replica in healthy if replica not in failures]
             if left.samples and not healthy:
                 first = next(iter(failures.values()))

@@ -35,6 +35,14 @@ class Progress:
         for verdict in verdicts:
             self.add_verdict(verdict.sample, verdict.outcome)
 
+    def change_hand(self, taken: Iterable[SampleId], given: Iterable[SampleId]) -> None:
+        """None of them has an answer yet."""
+        for samples, change in ((taken, 1), (given, -1)):
+            for sample in samples:
+                self._correct[sample] = None
+                self.wanted[sample.task] += change
+                self._round_sizes[sample.task, sample.round] += change
+
     def add_answers(self, samples: Iterable[SampleId]) -> None:
         self.answered.update(sample.task for sample in samples if sample in self._correct)
 

@@ -57,12 +57,8 @@ def read_backlog(
     answered = [sample for sample in samples if sample in contents.answers]
     verdicts = usable_verdicts(prepared.start(), contents)
 
-    prompts = {key: unpack_tokens(problem.prompt_tokens) for key, problem in prepared.problems.items()}
-    drafts = {}
-    for sample in samples:
-        if sample not in contents.answers:
-            key, seed = (sample.task, sample.problem), sample.seed(prepared.settings.sampling.seed)
-            drafts[sample] = Draft(Request(sample, prompts[key], prepared.problems[key].max_tokens, seed))
+    request_for = requests_of(prepared)
+    drafts = {sample: Draft(request_for(sample)) for sample in samples if sample not in contents.answers}
     for sample, tokens in read_checkpoints(folder, drafts, contents.damage).items():
         drafts[sample].tokens.extend(tokens)
 
@@ -76,6 +72,17 @@ def read_backlog(
         verdicts=[verdicts[sample] for sample in answered if sample in verdicts],
         lengths=_lengths(contents),
     )
+
+
+def requests_of(prepared: Prepared) -> Callable[[SampleId], Request]:
+    """Siblings share one copy of their prompt."""
+    prompts = {key: unpack_tokens(problem.prompt_tokens) for key, problem in prepared.problems.items()}
+
+    def request_for(sample: SampleId) -> Request:
+        key, seed = (sample.task, sample.problem), sample.seed(prepared.settings.sampling.seed)
+        return Request(sample, prompts[key], prepared.problems[key].max_tokens, seed)
+
+    return request_for
 
 
 def _remove_damaged(contents: Contents, samples: Sequence[SampleId]) -> list[AnswerRef]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import MutableMapping
+from collections.abc import Collection, MutableMapping
 
 from msgspec.structs import replace
 
@@ -63,6 +63,7 @@ class Bookkeeper:
                 used_tokens=used_tokens,
                 running=scheduler.running,
                 paused=scheduler.paused,
+                waiting=scheduler.waiting,
                 kv_tokens=self._pacer.capacity.kv_tokens if self._pacer.capacity else 0,
                 seconds_left=self._pacer.seconds_left(now),
             )
@@ -86,6 +87,9 @@ class Bookkeeper:
         self._display.note(
             f"Sample {sample.round} of {sample.task} {sample.problem} kills the engine, and is set aside."
         )
+
+    def change_hand(self, taken: Collection[SampleId], given: Collection[SampleId]) -> None:
+        self._progress.change_hand(taken, given)
 
     def checkpoint(self) -> None:
         begun = {s: draft.tokens[:] for s, draft in self._drafts.items() if draft.tokens and s not in self.lengths}

@@ -49,7 +49,10 @@ class Supervisor:
         schedule: Callable[[Capacity, Sequence[Job]], Scheduler],
         drafts: dict[SampleId, Draft],
         listener: Listener,
+        share: Callable[[Engine, Scheduler], None] = lambda engine, scheduler: None,
     ) -> None:
+        """`share` is called after each step, and may add to the drafts or take from them."""
+        self._share = share
         self._start_engine, self._schedule, self._drafts, self._listener = start_engine, schedule, drafts, listener
         self._deaths = 0
         self._diagnosis: Diagnosis | None = None
@@ -99,6 +102,8 @@ class Supervisor:
                     self._deaths = 0
             if until():
                 return
+            if not self._suspects:
+                self._share(engine, scheduler)
 
     def _probe(self, engine: Engine, sample: SampleId) -> None:
         """Run a suspect alone for a while."""

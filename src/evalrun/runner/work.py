@@ -11,6 +11,7 @@ from evalrun.reporting.live import Display, Progress
 from evalrun.runner.backlog import read_backlog
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.engine_start import OpenEngine, Starter, open_engine
+from evalrun.runner.peers import Peers
 from evalrun.runner.prepare import Prepared, grading_rules
 from evalrun.runner.recorder import open_recorder
 from evalrun.runner.signals import StopRequest
@@ -20,6 +21,7 @@ from evalrun.scheduling.scheduler import Scheduler, make_scheduler
 from evalrun.scheduling.view import Capacity, Job
 from evalrun.store.claim import Claim
 from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
 from evalrun.store.records import Discarded
 
 
@@ -50,12 +52,13 @@ def work(
         recorder.grade(backlog.ungraded)
         progress = Progress(samples, backlog.drafts, backlog.verdicts)
         books = Bookkeeper(prepared, backlog.drafts, recorder, progress, claim, stop, display)
+        peers = Peers(prepared, Seat(folder, claim.seat), backlog.drafts, books)
 
         def waiting(log_line: str = "") -> None:
             books.tick("Starting the engine", log_line)
 
         def schedule(capacity: Capacity, jobs: Sequence[Job]) -> Scheduler:
-            lengths = {**backlog.lengths, **books.lengths}
+            lengths, jobs = {**backlog.lengths, **books.lengths}, [*jobs, *peers.spare_jobs(jobs)]
             return make_scheduler(settings.schedule, capacity, jobs, plan.priors, plan.step_cost, lengths)
 
         starter = Starter(
@@ -66,8 +69,9 @@ def work(
             waiting,
         )
         try:
-            Supervisor(starter, schedule, backlog.drafts, books).run()
+            Supervisor(starter, schedule, backlog.drafts, books, peers.share).run()
         finally:
+            peers.close()
             books.checkpoint()
         while recorder.pending:
             books.tick("Grading")

@@ -1,7 +1,7 @@
 """The samples that wait, and the order in which they start."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -20,7 +20,7 @@ class Backlog:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.paused: deque[int] = deque()
-        self._new = deque(range(len(ledger.samples)))
+        self._new = deque(np.flatnonzero(ledger.unfinished).tolist())
         self._first_late_round = self._late_round()
 
     def __len__(self) -> int:
@@ -31,6 +31,16 @@ class Backlog:
 
     def pop(self) -> int:
         return (self.paused or self._new).popleft()
+
+    def adopt(self, rows: Sequence[int]) -> None:
+        self._new.extend(rows)
+        self._ledger.unfinished[rows] = True
+
+    def release(self, rows: Sequence[int]) -> None:
+        gone = set(rows)
+        self.paused = deque(row for row in self.paused if row not in gone)
+        self._new = deque(row for row in self._new if row not in gone)
+        self._ledger.unfinished[rows] = False
 
     def withdraw(self, rows: Iterable[int]) -> None:
         dropped = set(rows).intersection(self._new)

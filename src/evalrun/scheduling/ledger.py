@@ -19,7 +19,7 @@ class Ledger:
         self.rows = {sample: row for row, sample in enumerate(self.samples)}
         self.prompt_tokens = np.array([job.prompt_tokens for job in jobs], np.int64)
         self.max_tokens = np.array([job.max_tokens for job in jobs], np.int64)
-        self.unfinished = np.ones(len(jobs), bool)
+        self.unfinished = np.array([not job.spare for job in jobs], bool)
         self.steps = self.new_tokens = 0
         self.generated_tokens = np.array([job.generated_tokens for job in jobs], np.int64)
         self.batch: Ints = np.zeros(0, np.int64)

@@ -12,6 +12,7 @@ from evalrun.scheduling.backlog import Backlog
 from evalrun.scheduling.forecast import Forecast, Outlook
 from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.policies import Off, Policy, Strict
+from evalrun.scheduling.sharing import Burden, choose_gift
 from evalrun.scheduling.view import Capacity, Decision, Job, Update
 
 _RECONSIDER_STEPS = 64
@@ -45,6 +46,15 @@ class Scheduler:
         return len(self._backlog.paused)
 
     @property
+    def waiting(self) -> int:
+        """Paused, or not begun."""
+        return len(self._backlog)
+
+    @property
+    def burden(self) -> Burden:
+        return Burden(self.waiting, self.running, self.used_tokens, self.capacity.kv_tokens)
+
+    @property
     def used_tokens(self) -> int:
         """The cache that the running samples hold, by our own count."""
         return min(int(self._ledger.held_tokens(self._ledger.started()).sum()), self._ledger.capacity.kv_tokens)
@@ -74,6 +84,25 @@ class Scheduler:
             self._forecast.record(row, cut_off=finish_reason == "length")
             self._next_admission_step = self._considered_step + min(len(self._ledger) // _SAMPLES_PER_WAITING_STEP, 24)
         self._policy.observe(update)
+
+    def adopt(self, jobs: Sequence[Job]) -> None:
+        """Make spare jobs this worker's own, as far as they have come."""
+        rows = [self._ledger.rows[job.sample] for job in jobs]
+        self._ledger.generated_tokens[rows] = [job.generated_tokens for job in jobs]
+        self._backlog.adopt(rows)
+        self._next_admission_step = 0
+
+    def spare_for(self, taker: Burden) -> list[SampleId]:
+        return [self._ledger.samples[row] for row in choose_gift(self._ledger, self._backlog, self.burden, taker)]
+
+    def release(self, samples: Iterable[SampleId]) -> list[SampleId]:
+        """Make these jobs spare. Returns those that the engine must drop."""
+        ledger = self._ledger
+        rows = [ledger.rows[sample] for sample in samples]
+        running = [ledger.samples[row] for row in sorted(set(rows).intersection(ledger.batch.tolist()))]
+        ledger.remove(rows)
+        self._backlog.release(rows)
+        return running
 
     def withdraw(self, samples: Iterable[SampleId]) -> None:
         """Drop those of these samples that have not been admitted yet. Running and paused ones go on."""

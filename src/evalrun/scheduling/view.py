@@ -45,6 +45,8 @@ class Job:
     prompt_tokens: int
     max_tokens: int
     generated_tokens: int = 0
+    spare: bool = False
+    """Another worker's, and no work of this one unless it is adopted."""
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,13 @@ class Claim:
     """A context in which no other live process holds a `scope` that `conflicts` with ours."""
 
     def __init__(
-        self, folder: RunFolder, scope: str = WHOLE_RUN, conflicts: Callable[[str], bool] = lambda scope: True
+        self,
+        folder: RunFolder,
+        scope: str = WHOLE_RUN,
+        conflicts: Callable[[str], bool] = lambda scope: True,
+        seat: str = "",
     ) -> None:
-        self._folder, self.scope, self._conflicts = folder, scope, conflicts
+        self._folder, self.scope, self._conflicts, self.seat = folder, scope, conflicts, seat
         self._file = folder.path / "claims" / f"{uuid.uuid4().hex}.json"
         self._released = threading.Event()
         self._beating = threading.Thread(target=self._keep_beating, daemon=True)
@@ -94,6 +98,7 @@ class Claim:
             scope=self.scope,
             phase=self.phase,
             tally=self.tally,
+            seat=self.seat,
         )
         replace_file(self._file, pretty(pulse), durable=False)
 

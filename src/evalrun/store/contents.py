@@ -153,8 +153,8 @@ def read_checkpoints(
 ) -> "dict[SampleId, array[int]]":
     """The longest checkpoint of each of these samples that has one."""
     longest: dict[SampleId, array[int]] = {}
-    for worker_dir in folder.worker_dirs():
-        for record in read_records(worker_dir / CHECKPOINTS, _CHECKPOINT, damage):
+    for parent in (*folder.worker_dirs(), *folder.handover_dirs()):
+        for record in read_records(parent / CHECKPOINTS, _CHECKPOINT, damage):
             if record.sample in samples:
                 tokens = unpack_tokens(record.token_ids)
                 if len(tokens) > len(longest.get(record.sample, ())):
@@ -165,6 +165,9 @@ def read_checkpoints(
 def drop_spent_checkpoints(folder: RunFolder) -> None:
     """For the holder of the whole run's claim. A file goes only when all its samples have their answers."""
     answered = read_contents(folder).answers
-    for worker_dir in folder.worker_dirs():
-        if all(record.sample in answered for record in read_records(worker_dir / CHECKPOINTS, _CHECKPOINT, [])):
-            (worker_dir / CHECKPOINTS).unlink(missing_ok=True)
+    for parent in (*folder.worker_dirs(), *folder.handover_dirs()):
+        if all(record.sample in answered for record in read_records(parent / CHECKPOINTS, _CHECKPOINT, [])):
+            (parent / CHECKPOINTS).unlink(missing_ok=True)
+    for spent in (*folder.handover_dirs(), folder.handovers_dir):
+        with contextlib.suppress(OSError):
+            spent.rmdir()

@@ -78,6 +78,13 @@ class RunFolder:
     def worker_dirs(self) -> list[Path]:
         return sorted(path for path in self.workers_dir.glob("*") if path.is_dir())
 
+    @property
+    def handovers_dir(self) -> Path:
+        return self.path / "handovers"
+
+    def handover_dirs(self) -> list[Path]:
+        return sorted(self.handovers_dir.glob("[!.]*~*~*"))
+
     def latest_start(self) -> Start | None:
         """None if the run was stopped before it asked for anything."""
         for file in sorted(self.path.glob("starts/[0-9]*.json"), reverse=True):

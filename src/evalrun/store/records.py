@@ -161,6 +161,8 @@ class Tally(Entry, frozen=True):
     used_tokens: int = 0
     running: int = 0
     paused: int = 0
+    waiting: int = 0
+    """Paused, or not begun."""
     kv_tokens: int = 0
     tokens_per_second: float = 0
     seconds_left: float | None = None
@@ -183,3 +185,5 @@ class Pulse(Record, frozen=True):
     """What it claims: the whole run, or one shard."""
     phase: str = ""
     tally: Tally | None = None
+    seat: str = ""
+    """The name under which it gives and takes samples, if it does."""

@@ -9,5 +9,6 @@ if "evalrun.cli.job" in sys.orig_argv and "shard" in sys.orig_argv:
     from evalrun.runner import engine_start
     from tests.launch import fakes
 
-    engine_start.open_engine = fakes.Engines(Path(os.environ["TEST_ENGINES"]))
+    engines = fakes.UnevenEngines if "TEST_UNEVEN" in os.environ else fakes.Engines
+    engine_start.open_engine = engines(Path(os.environ["TEST_ENGINES"]))
     machine._survey = lambda: fakes.survey(os.environ["CUDA_VISIBLE_DEVICES"].split(","), os.environ["TEST_CARD"])

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
 import msgspec
@@ -16,7 +16,7 @@ from evalrun.reporting.results import usable_verdicts
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import SampleId
 from evalrun.store.contents import read_checkpoints, read_contents
-from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
 from evalrun.store.submissions import Attempt, AttemptState, SubmissionFolder
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -54,10 +54,10 @@ class Attempts:
     """The record of a shard's starts. Making one records a new start."""
 
     def __init__(
-        self, submitted: SubmissionFolder, shard: int, folder: RunFolder, hand: Sequence[SampleId], most_idle: int
+        self, submitted: SubmissionFolder, shard: int, seat: Seat, dealt: Sequence[SampleId], most_idle: int
     ) -> None:
-        self._submitted, self._shard, self._folder, self._hand = submitted, shard, folder, hand
-        self._most_idle = most_idle
+        self._submitted, self._shard, self._seat, self._dealt = submitted, shard, seat, dealt
+        self._folder, self._most_idle = seat.folder, most_idle
         last = submitted.attempt(shard)
         self._attempt = self._after(last)
         self.earlier_seconds = last.seconds if last else 0
@@ -75,7 +75,7 @@ class Attempts:
         if self._attempt.idle_restarts > self._most_idle:
             raise self._no_progress()
 
-    def stopped(self, signal_number: int) -> EvalrunError:
+    def stopped(self, signal_number: int, notify: Callable[[str], None]) -> EvalrunError:
         """To be called once all is saved. Requeues this task if that is due, and returns the error to end with."""
         cause = f"stopped by {signal.Signals(signal_number).name}"
         self.record("stopped", cause)
@@ -85,12 +85,14 @@ class Attempts:
             self.record("failed", str(self._no_progress()))
             return self._no_progress()
         self.record("requeued")
+        # Slurm answers by ending this process, perhaps before it can say anything more.
+        notify(f"Saved, and {cause}. Requeueing job {task.id}.")
         try:
             client.requeue(task)
         except client.SlurmError as error:
             self.record("stopped", f"{cause}, and not requeued: {error}")
             return Interrupted(signal_number, f"Saved, but not requeued: {error}")
-        return Interrupted(signal_number, f"Saved, {cause}, and requeued as job {task.id}.")
+        return Interrupted(signal_number, f"Job {task.id} is back in the queue.")
 
     def _task_to_requeue(self, signal_number: int) -> client.Task | None:
         """`scancel`, preemption and the time limit all send SIGTERM, so only Slurm can tell which it was."""
@@ -117,8 +119,10 @@ class Attempts:
     def _progress(self) -> int:
         contents = read_contents(self._folder)
         verdicts = usable_verdicts(self._folder.start(), contents)
-        answered = [sample for sample in self._hand if sample in contents.answers]
-        begun = read_checkpoints(self._folder, set(self._hand).difference(answered), [])
+        # With those that it has given away, or giving would look like a step back.
+        ever_held = {*self._dealt, *self._seat.taken()}
+        answered = [sample for sample in ever_held if sample in contents.answers]
+        begun = read_checkpoints(self._folder, ever_held.difference(answered), [])
         finished = sum(contents.answers[sample].entry.tokens + 1 + (sample in verdicts) for sample in answered)
         return finished + sum(map(len, begun.values()))
 

@@ -23,6 +23,7 @@ from evalrun.runner.work import with_budget
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, AlreadyRunning, Claim, shard_scope
 from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
 from evalrun.store.submissions import SubmissionFolder
 
 # The submitter still holds the run when a task starts at once, and a command that is refused holds it for a moment.
@@ -33,19 +34,19 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
     folder = RunFolder.open(submitted.run_dir)
     if submitted != SubmissionFolder.latest_in(folder.path):
         raise BadInput(f"{submitted.path} was withdrawn, or a later submission has its work. See `evalrun status`.")
-    submission, hand = submitted.submission(), submitted.hand(shard)
-    scope = shard_scope(shard, len(submission.shards))
-    display.note(f"{time.strftime('%F %T')}: {scope} starts on {socket.gethostname()}, with {len(hand):,} samples.")
+    submission, dealt = submitted.submission(), submitted.hand(shard)
+    scope, seat = shard_scope(shard, len(submission.shards)), Seat(folder, f"{submission.job_name}-{shard}")
+    display.note(f"{time.strftime('%F %T')}: {scope} starts on {socket.gethostname()}, with {len(dealt):,} samples.")
 
-    with Signals() as signals, _claim(folder, scope, signals) as claim:
+    with Signals() as signals, _claim(seat, scope, signals) as claim:
         settings = amend(folder.start().settings, [])
-        attempts = Attempts(submitted, shard, folder, hand, settings.slurm.idle_restarts)
+        attempts = Attempts(submitted, shard, seat, dealt, settings.slurm.idle_restarts)
         try:
             attempts.require_progress()
             with signals.interrupting():
-                _work(settings, folder, hand, len(submission.shards), attempts.earlier_seconds, claim, display)
+                _work(settings, seat, dealt, len(submission.shards), attempts.earlier_seconds, claim, display)
         except Interrupted as stop:
-            raise attempts.stopped(stop.signal_number) from stop
+            raise attempts.stopped(stop.signal_number, display.note) from stop
         except Exception as error:
             attempts.record("failed", str(error) or type(error).__name__)
             raise
@@ -54,7 +55,7 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
 
 
 @contextlib.contextmanager
-def _claim(folder: RunFolder, scope: str, signals: Signals) -> Iterator[Claim]:
+def _claim(seat: Seat, scope: str, signals: Signals) -> Iterator[Claim]:
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(AlreadyRunning),
         stop=tenacity.stop_after_delay(_CLAIM_WAIT_SECONDS),
@@ -62,28 +63,30 @@ def _claim(folder: RunFolder, scope: str, signals: Signals) -> Iterator[Claim]:
         before_sleep=lambda _: signals.check(),
         reraise=True,
     )
+    rivals = (WHOLE_RUN, scope)
     with contextlib.ExitStack() as held:
-        yield retrying(lambda: held.enter_context(Claim(folder, scope, lambda other: other in (WHOLE_RUN, scope))))
+        yield retrying(lambda: held.enter_context(Claim(seat.folder, scope, rivals.__contains__, seat.name)))
 
 
 def _work(
     stored: Settings,
-    folder: RunFolder,
-    hand: Sequence[SampleId],
+    seat: Seat,
+    dealt: Sequence[SampleId],
     shards: int,
     spent_seconds: float,
     claim: Claim,
     display: Display,
 ) -> None:
+    folder = seat.folder
     wanted = set(folder.start().sample_ids())
-    if not (left := read_remainder(folder, [sample for sample in hand if sample in wanted]).samples):
+    if not (left := read_remainder(folder, [sample for sample in seat.hand(dealt) if sample in wanted]).samples):
         return
     prepared = prepare(for_this_node(stored, folder, display), display.show)
     display.print(render_plan(whole_array(prepared.plan, prepared.settings, shards)))
     if stored.budget:
         prepared = with_budget(prepared, stored.budget / waves_of(stored, shards) - spent_seconds)
     work_on_replicas(prepared, folder, left, claim, display)
-    rest = read_remainder(folder, left)
+    rest = read_remainder(folder, [sample for sample in seat.hand(dealt) if sample in wanted])
     if undone := [sample for sample in rest.samples if sample not in rest.beyond_budget]:
         raise EvalrunError(f"{len(undone):,} samples were set aside or could not be graded. See results.json.")
 

@@ -1,0 +1,60 @@
+"""When a worker takes work from another, and which.
+
+A few samples run far longer than their siblings, and no deal that is made beforehand can know which. Moving only those
+that wait is not enough, since the long ones have begun by then.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalrun.scheduling.backlog import Backlog
+from evalrun.scheduling.ledger import Ledger
+
+_FULL_SHARE = 0.85
+_LEAST_GAP_SHARE = 0.1
+"""Of the cache. Below this, a step takes so little longer that computing a running sample again does not pay."""
+
+
+@dataclass(frozen=True)
+class Burden:
+    waiting: int
+    """Paused, or not begun."""
+    running: int
+    used_tokens: int
+    kv_tokens: int
+
+    @property
+    def cache_use(self) -> float:
+        return self.used_tokens / self.kv_tokens
+
+    @property
+    def has_room(self) -> bool:
+        return not self.waiting and self.cache_use < _FULL_SHARE
+
+
+def choose_giver(own: Burden, peers: Mapping[str, Burden]) -> str | None:
+    """The peer with the longest queue, or else with the fullest cache, if it has anything to spare."""
+    able = [name for name, peer in peers.items() if _spares_waiting(peer, own) or _spares_running(peer, own)]
+    return max(able, key=lambda name: (peers[name].waiting, peers[name].cache_use), default=None)
+
+
+def choose_gift(ledger: Ledger, backlog: Backlog, own: Burden, taker: Burden) -> list[int]:
+    """Every second sample, so that both keep a like mix of rounds and lengths."""
+    if _spares_waiting(own, taker):
+        return [int(row) for row in backlog.peek(len(backlog))[::2]]
+    if not _spares_running(own, taker):
+        return []
+    rows = ledger.batch[np.argsort(-ledger.held_tokens(ledger.batch), kind="stable")][1::2]
+    evening_tokens = (own.cache_use - taker.cache_use) / (1 / own.kv_tokens + 1 / taker.kv_tokens)
+    return [int(row) for row in rows[: max(1, int((ledger.held_tokens(rows).cumsum() <= evening_tokens).sum()))]]
+
+
+def _spares_waiting(giver: Burden, taker: Burden) -> bool:
+    # One sample for which neither has room would go to and fro.
+    return giver.waiting > 1 or (giver.waiting == 1 and giver.cache_use > taker.cache_use)
+
+
+def _spares_running(giver: Burden, taker: Burden) -> bool:
+    return giver.running > 1 and giver.cache_use > max(2 * taker.cache_use, taker.cache_use + _LEAST_GAP_SHARE)

@@ -1,0 +1,107 @@
+"""Samples that pass from one worker to another while both run.
+
+A worker asks by making an empty folder. The other answers by moving a file into it, which fails if the folder is gone,
+and the first takes its question back by removing the folder, which fails if the file is there. So without a lock, and
+whoever is killed when, each sample is in exactly one hand.
+"""
+
+import contextlib
+import uuid
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from evalrun.samples import SampleId
+from evalrun.store.folder import RunFolder
+from evalrun.store.lines import pack_tokens, read_records, replace_file, to_line, unpack_tokens
+from evalrun.store.records import Checkpoint
+from evalrun.store.writer import CHECKPOINTS
+
+_CHECKPOINT = msgspec.json.Decoder(Checkpoint)
+
+
+@dataclass(frozen=True)
+class Handover:
+    path: Path
+
+    @property
+    def taker(self) -> str:
+        return self.path.name.split("~")[0]
+
+    @property
+    def giver(self) -> str:
+        return self.path.name.split("~")[1]
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.path / CHECKPOINTS).exists() and self.path.exists()
+
+    def give(self, drafts: Mapping[SampleId, Sequence[int]]) -> bool:
+        """Whether the samples are now the taker's."""
+        staged = self.path.with_name(f".{self.path.name}")
+        records = (Checkpoint(sample=sample, token_ids=pack_tokens(tokens, 0)) for sample, tokens in drafts.items())
+        try:
+            replace_file(staged, map(to_line, records))
+            staged.rename(self.path / CHECKPOINTS)
+        except OSError:
+            with contextlib.suppress(OSError):
+                staged.unlink()
+            return False
+        return True
+
+    def close(self) -> None:
+        """Nothing can be given after this. What has been given stays."""
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+    def drafts(self) -> "dict[SampleId, array[int]]":
+        records = read_records(self.path / CHECKPOINTS, _CHECKPOINT, [])
+        return {record.sample: unpack_tokens(record.token_ids) for record in records}
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A name under which samples are given and taken. It outlives a process, and covers the seats within it."""
+
+    folder: RunFolder
+    name: str
+
+    def within(self) -> Self:
+        """A new seat, for one of several workers that share this one's hand."""
+        return type(self)(self.folder, f"{self.name or 'node'}.{uuid.uuid4().hex[:8]}")
+
+    def ask(self, giver: str) -> Handover:
+        handover = Handover(self.folder.handovers_dir / f"{self.name}~{giver}~{uuid.uuid4().hex[:8]}")
+        # If this fails the question counts as refused. A full disk is reported by whoever stores the answers.
+        with contextlib.suppress(OSError):
+            handover.path.mkdir(parents=True)
+        return handover
+
+    def asked(self) -> list[Handover]:
+        return [handover for handover in self._handovers() if handover.giver == self.name and handover.is_open]
+
+    def taken(self) -> list[SampleId]:
+        """Only for a seat whose workers have ended or not begun, since it closes their questions."""
+        own = [handover for handover in self._handovers() if self._covers(handover.taker)]
+        for handover in own:
+            handover.close()
+        return [sample for handover in own for sample in handover.drafts()]
+
+    def hand(self, dealt: Sequence[SampleId]) -> list[SampleId]:
+        """Counting needs no order of events, so the hosts' clocks may differ."""
+        held = Counter([*dealt, *self.taken()])
+        for handover in self._handovers():
+            if self._covers(handover.giver):
+                held.subtract(handover.drafts().keys())
+        return [sample for sample, count in held.items() if count > 0]
+
+    def _covers(self, name: str) -> bool:
+        return f"{name}.".startswith(f"{self.name}.")
+
+    def _handovers(self) -> list[Handover]:
+        return [Handover(path) for path in self.folder.handover_dirs()]

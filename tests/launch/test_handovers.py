@@ -1,0 +1,83 @@
+import random
+from statistics import fmean
+
+import pytest
+
+from benchmarks.shards import seconds_alone
+from benchmarks.shards_replay import Crew
+from evalrun.planning.load import LengthPrior
+from evalrun.runner.simulation_setup import Setup
+from evalrun.samples import Request, SampleId
+from evalrun.scheduling.sharing import Burden, choose_giver
+from evalrun.scheduling.view import Capacity
+from evalrun.store.contents import drop_spent_checkpoints, read_checkpoints
+from evalrun.store.folder import RunFolder
+from evalrun.store.handovers import Seat
+from tests.scheduling.runs import COST
+
+A, B, C = (SampleId("task", name, 0) for name in "abc")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder.create(tmp_path, {})
+
+
+def test_samples_follow_their_handovers_with_their_tokens(folder):
+    first, second, tenth = Seat(folder, "job-1"), Seat(folder, "job-2"), Seat(folder, "job-10")
+    replica = second.within()
+    question = replica.ask(first.name)
+    assert (first.asked(), tenth.asked()) == ([question], [])
+    assert question.give({A: [7, 8], B: []})
+    assert first.asked() == []
+    assert first.ask(replica.name).give({A: [7, 8, 9]})
+    assert tenth.ask(first.name).give({C: [1]})
+
+    assert (first.hand([A, B, C]), second.hand([]), replica.hand([]), tenth.hand([])) == ([A], [B], [B], [C])
+    drop_spent_checkpoints(folder)
+    saved = read_checkpoints(folder, {A, B, C}, [])
+    assert {sample: list(tokens) for sample, tokens in saved.items()} == {A: [7, 8, 9], C: [1]}
+
+
+def test_nothing_can_be_given_to_a_worker_that_has_been_restarted(folder):
+    giver, taker = Seat(folder, "1"), Seat(folder, "2")
+    question = taker.within().ask(giver.name)
+    assert taker.hand([B]) == [B]
+    assert not question.give({A: [7]})
+    assert (giver.hand([A]), taker.hand([B])) == ([A], [B])
+    assert list(folder.handovers_dir.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("peers", "giver"),
+    [
+        ({"queue": Burden(9, 5, 900, 1000), "fuller": Burden(2, 5, 990, 1000)}, "queue"),
+        ({"full": Burden(0, 5, 700, 1000), "fuller": Burden(0, 5, 800, 1000)}, "fuller"),
+        ({"much the same": Burden(0, 5, 500, 1000), "larger card": Burden(0, 9, 2000, 4000)}, None),
+        ({"one long sample": Burden(0, 1, 900, 1000), "emptier": Burden(1, 1, 200, 1000)}, None),
+    ],
+)
+def test_who_is_asked(peers, giver):
+    assert choose_giver(Burden(0, 3, 300, 1000), peers) == giver
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_uneven_deal_is_evened_out_and_every_sample_ends_once_with_all_its_tokens(seed):
+    chance = random.Random(seed)
+    lengths = {SampleId("task", str(number), 0): chance.randint(200, 2000) for number in range(120)}
+    setup = Setup(
+        requests=[Request(sample, [1] * 20, 2000, 0) for sample in lengths],
+        answer_tokens=lengths,
+        priors={"task": LengthPrior(1000, 0.2, 0.1)},
+        cost=COST,
+        capacity=Capacity(12_000, 16, 32),
+        stock_max_num_seqs=32,
+        max_model_len=2020,
+    )
+    samples = list(lengths)
+    hands = [samples[:90], samples[90:105], samples[105:]]
+    crew = Crew(setup)
+    crew.run(hands)
+    assert sorted(crew.lengths) == sorted(lengths.items())
+    assert max(crew.seconds) < 1.15 * fmean(crew.seconds)
+    assert max(crew.seconds) < 0.6 * max(seconds_alone(setup, hands))
