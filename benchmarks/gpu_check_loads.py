@@ -17,6 +17,7 @@ from evalrun.scheduling.view import Job, Update
 
 PROMPT_TOKENS = 32
 SAMPLES_PER_PROBLEM = 4
+_TASK = "made up"
 _PHRASE_TOKENS = 8
 # Ordinary words in every tokenizer that has the special tokens at one end.
 _WORD_IDS = range(1000, 10_000)
@@ -86,17 +87,17 @@ def time_steps(engine: Engine, plan: Plan, batch: int, final_tokens: int, steps:
 
 
 def run_schedule(engine: Engine, plan: Plan, schedule: Schedule, problems: int, limit_tokens: int) -> Outcome:
-    """The lengths are the same for every schedule, and the scheduler knows only their distribution and their limit."""
+    """Every schedule gets the same samples, and knows only the distribution and the limit of their lengths."""
     prior, draw = LengthPrior(limit_tokens / 3, _BETWEEN_VARIANCE, _WITHIN_VARIANCE), random.Random(0)
     drafts = {}
     for problem in range(problems):
         median_tokens = prior.median_tokens * draw.lognormvariate(0, math.sqrt(prior.between_variance))
         for number in range(SAMPLES_PER_PROBLEM):
             length = math.ceil(median_tokens * draw.lognormvariate(0, math.sqrt(prior.within_variance)))
-            sample = SampleId(schedule, str(problem), number)
+            sample = SampleId(_TASK, str(problem), number)
             drafts[sample] = Draft(request(sample, PROMPT_TOKENS, min(length, limit_tokens)))
     jobs = [Job(sample, PROMPT_TOKENS, limit_tokens) for sample in drafts]
-    scheduler = make_scheduler(schedule, engine.capacity, jobs, {schedule: prior}, plan.step_cost)
+    scheduler = make_scheduler(schedule, engine.capacity, jobs, {_TASK: prior}, plan.step_cost)
 
     early = [sample for sample, draft in drafts.items() if draft.request.max_tokens < limit_tokens]
     outcome, began = Outcome(), engine.now()
