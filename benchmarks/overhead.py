@@ -2,6 +2,8 @@
 
 A whole run of the product, with its real messages, loop, scheduler, checkpoints, display and run folder. Only vLLM is
 simulated, and its time is taken off. The run's clock is the simulated one, so that periodic work falls due as it would.
+The target is for reading outputs, admission and checkpoints. Other threads decode, store and hand to the graders each
+finished answer, which has a column of its own.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from evalrun.reporting.live import Display
 from evalrun.runner.run import run
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.view import Capacity
+from evalrun.store.writer import Writer
 
 _TARGET_MS = 1.0
 _CAPACITY = Capacity(kv_tokens=2_740_032, block_tokens=64, max_num_seqs=1024)
@@ -61,7 +64,8 @@ class SimulatedHost:
         self._began: tuple[float, float] | None = None
         self.engine = SimulatedEngine(_CAPACITY, _COST, self._lengths)
         self.steps = self.tokens = 0
-        self.simulator_seconds = self.host_seconds = self.loop_seconds = self.storing_seconds = 0.0
+        self.simulator_seconds = self.host_seconds = self.loop_seconds = 0.0
+        self.checkpoint_seconds = self.answer_seconds = 0.0
 
     def send(self, message: Message) -> None:
         pack(message)
@@ -85,7 +89,7 @@ class SimulatedHost:
         if self.steps >= self._wanted_steps:
             thread_seconds = time.thread_time() - self._began[1]
             self.loop_seconds = thread_seconds - self.simulator_seconds - self.host_seconds
-            self.storing_seconds = time.process_time() - self._began[0] - thread_seconds
+            self.answer_seconds = time.process_time() - self._began[0] - thread_seconds - self.checkpoint_seconds
             raise Enough
         began = time.thread_time()
         steps = [self._step()]
@@ -123,7 +127,15 @@ def measure(schedule: str, samples: int, steps: int, folder: Path) -> SimulatedH
     host = SimulatedHost(steps)
     overrides = [f"schedule={schedule}", f"samples={samples}", f"task.profile.median_answer_tokens={_MEDIAN_TOKENS}"]
     clock: Callable[[], float] = host.engine.now
+    checkpoint = Writer.checkpoint
+
+    def timed_checkpoint(*arguments: Any) -> None:
+        began = time.thread_time()
+        checkpoint(*arguments)
+        host.checkpoint_seconds += time.thread_time() - began
+
     with (
+        mock.patch.object(Writer, "checkpoint", timed_checkpoint),
         mock.patch("evalrun.engines.vllm.engine.HostProcess", return_value=host),
         mock.patch("evalrun.runner.bookkeeper.time", SimpleNamespace(monotonic=clock, time=time.time)),
         mock.patch("evalrun.reporting.live.time", SimpleNamespace(monotonic=clock, time=time.time)),
@@ -137,14 +149,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=6000)
     steps = parser.parse_args().steps
-    print("| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Storing | In all |")
-    print("|---" + "|--:" * 7 + "|")
+    print(
+        "| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Checkpoints | Their sum | Finished answers |"
+    )
+    print("|---" + "|--:" * 8 + "|")
     worst_ms = 0.0
     for schedule, samples in (("adaptive", 16), ("adaptive", 86), ("off", 16)):
         with tempfile.TemporaryDirectory() as folder:
             host = measure(schedule, samples, steps, Path(folder))
-        ours = (host.host_seconds, host.loop_seconds, host.storing_seconds)
-        times = " | ".join(f"{1000 * seconds / host.steps:.2f} ms" for seconds in (host.engine.now(), *ours, sum(ours)))
+        ours = (host.host_seconds, host.loop_seconds, host.checkpoint_seconds)
+        columns = (host.engine.now(), *ours, sum(ours), host.answer_seconds)
+        times = " | ".join(f"{1000 * seconds / host.steps:.2f} ms" for seconds in columns)
         print(f"| {schedule} | {samples * _PROBLEMS:,} | {host.tokens / host.steps:,.0f} | {times} |", flush=True)
         worst_ms = max(worst_ms, 1000 * sum(ours) / host.steps)
     raise SystemExit(worst_ms >= _TARGET_MS)

@@ -3,6 +3,7 @@
     python -m benchmarks.scale
 
 The engine is simulated, so the time is evalrun's own work and the simulator's. Each step runs in a process of its own.
+Resuming asks for one more round, and is timed until it would start the engine. Repeating finds nothing left to do.
 """
 
 import argparse
@@ -12,13 +13,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
+import msgspec
 from rich.console import Console
 
 from benchmarks.stand_in import simulated, stand_in_settings
 from evalrun.reporting.live import Display
+from evalrun.runner.engine_start import OpenEngine
 from evalrun.runner.run import run
 from evalrun.samples import SampleId
 from evalrun.scheduling.view import Capacity
@@ -27,24 +31,33 @@ _PROBLEMS = 269
 _CAPACITY = Capacity(kv_tokens=2_161_984, block_tokens=16, max_num_seqs=512)
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(msgspec.Struct, frozen=True):
     seconds: float
+    cpu_seconds: float
+    """With the graders'."""
     peak_bytes: int
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
 
 
+class _EngineWanted(BaseException):
+    pass
+
+
 def answer_length(sample: SampleId) -> int:
     return 4000 + sample.seed(0) % 16001
 
 
-def _run(folder: Path, samples: int) -> None:
+def _run(folder: Path, samples: int, open_engine: OpenEngine) -> None:
     settings = stand_in_settings(folder, _PROBLEMS, [f"samples={samples}", f"run_dir={folder / 'run'}"])
-    results = run(settings, Display(Console(file=io.StringIO())), simulated(answer_length, _CAPACITY, poll_steps=128))
-    if not results.complete:
-        raise SystemExit("The run is not complete.")
+    with suppress(_EngineWanted):
+        if not run(settings, Display(Console(file=io.StringIO())), open_engine).complete:
+            raise SystemExit("The run is not complete.")
+
+
+def _no_engine(*arguments: object) -> NoReturn:
+    raise _EngineWanted
 
 
 def _measure(*arguments: object) -> Cost:
@@ -53,28 +66,37 @@ def _measure(*arguments: object) -> Cost:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed.")
-    return Cost(time.monotonic() - began, usage.ru_maxrss * 1024)
+    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+
+
+def _row(folder: Path, samples: int) -> tuple[float, float, float]:
+    command, record = ("benchmarks.scale", "--run-in", folder, "--samples"), folder / "cost.json"
+    if not record.exists():
+        record.write_bytes(msgspec.json.encode(_measure(*command, samples)))
+    whole = msgspec.json.decode(record.read_bytes(), type=Cost)
+    disk_bytes = sum(file.stat().st_size for file in (folder / "run").rglob("*") if file.is_file())
+    resume = _measure(*command, samples + 1, "--until-engine")
+    status = _measure("evalrun", "status", folder / "run")
+    repeat = _measure(*command, samples)
+    costs = f"{whole.cpu_seconds:,.0f} s, {whole.peak_bytes / 1e9:.2f} GB | {disk_bytes / 1e9:.2f} GB"
+    print(f"| {_PROBLEMS * samples:,} | {costs} | {status} | {resume} | {repeat} |", flush=True)
+    return whole.cpu_seconds, disk_bytes, whole.peak_bytes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, nargs="+", default=[16, 160], help="of each of 269 problems")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs; those that it has are not made again")
     parser.add_argument("--run-in", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--until-engine", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run_in:
-        return _run(options.run_in, options.samples[0])
+        engine = _no_engine if options.until_engine else simulated(answer_length, _CAPACITY, poll_steps=128)
+        return _run(options.run_in, options.samples[0], engine)
 
-    print("| Samples | Run | Disk | `status` | Resume |\n|---|---|---|---|---|")
-    rows = []
-    for samples in options.samples:
-        with tempfile.TemporaryDirectory() as folder:
-            command = ("benchmarks.scale", "--run-in", folder, "--samples", samples)
-            whole = _measure(*command)
-            disk_bytes = sum(file.stat().st_size for file in Path(folder, "run").rglob("*") if file.is_file())
-            status = _measure("evalrun", "status", Path(folder, "run"))
-            resume = _measure(*command)
-        print(f"| {_PROBLEMS * samples:,} | {whole} | {disk_bytes / 1e9:.2f} GB | {status} | {resume} |", flush=True)
-        rows.append((whole.seconds, disk_bytes, whole.peak_bytes))
+    print("| Samples | Run: CPU time, memory | Disk | `status` | Resume | Repeat |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [_row(Path(options.keep or scratch, str(samples)), samples) for samples in options.samples]
     ratios = (
         f"{name} x{last / first:.1f}"
         for name, first, last in zip(("time", "disk", "memory"), rows[0], rows[-1], strict=True)

@@ -2,7 +2,7 @@
 
 import gc
 from array import array
-from collections.abc import Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evalrun.engines.protocol import Engine
@@ -20,7 +20,7 @@ class Draft:
     """A sample and the tokens that it has so far. They outlive pauses and engine restarts."""
 
     request: Request
-    tokens: MutableSequence[int] = field(default_factory=lambda: array("i"))
+    tokens: "array[int]" = field(default_factory=lambda: array("i"))
 
     @property
     def job(self) -> Job:
@@ -50,9 +50,13 @@ def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Dra
         update = engine.poll()
         scheduler.observe(update)
         finished, generated_tokens = [], 0
-        for output in update.outputs:
-            drafts[output.sample].tokens.extend(tokens := output.tokens)
+        for sample, tokens, finish_reason in update.outputs:
+            if isinstance(tokens, list):
+                # Twice as fast as `extend`.
+                drafts[sample].tokens.fromlist(tokens)
+            else:
+                drafts[sample].tokens.extend(tokens)
             generated_tokens += len(tokens)
-            if output.finish_reason:
-                finished.append((output.sample, output.finish_reason))
+            if finish_reason:
+                finished.append((sample, finish_reason))
         yield Step(update, finished, generated_tokens, len(decision.pause))

@@ -17,7 +17,7 @@ from evalrun.scheduling.view import Capacity
 _LEAST_SECONDS = 2.0
 _SHARE_OF_TIME = 0.01
 """The estimate is renewed after this share of the time that is left."""
-_SECONDS_PER_SAMPLE = 2e-4
+_SECONDS_PER_SAMPLE = 6e-4
 """An estimate looks at every unfinished sample. This long a wait for each keeps its cost under a percent."""
 _LEARNING_SHARE = 0.25
 """Of the budget. No round is given up before that, on a forecast that has seen too little."""

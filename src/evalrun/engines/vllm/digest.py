@@ -1,17 +1,18 @@
 """From vLLM's EngineCoreOutputs, one a step, to one message for several steps."""
 
+from collections import defaultdict
 from typing import Any
 
 from evalrun.engines.vllm.wire import Steps
 
-_GATHER_SECONDS_PER_SAMPLE = 2.5e-4
-_MOST_GATHER_SECONDS = 0.25
+_GATHER_SECONDS_PER_SAMPLE = 4e-4
+_MOST_GATHER_SECONDS = 0.4
 
 
 def gather_seconds(batch: int) -> float:
     """How long to let steps queue up. A message costs evalrun some microseconds a sample, however many steps it holds.
 
-    Step time grows with the batch too, so this is about ten steps at most: far inside the scheduler's margin.
+    Step time grows with the batch too, so this is some ten steps, and 32 at most: the lag that the simulator assumes.
     """
     return min(batch * _GATHER_SECONDS_PER_SAMPLE, _MOST_GATHER_SECONDS)
 
@@ -28,17 +29,16 @@ class Digest:
             self._continued.add(request_id)
 
     def of(self, steps: list[Any]) -> Steps:
-        tokens: dict[str, list[int]] = {}
+        tokens: defaultdict[str, list[int]] = defaultdict(list)
         reasons: dict[str, str] = {}
         recomputed_tokens = 0
         for step in steps:
             for output in step.outputs:
-                if (so_far := tokens.get(request_id := output.request_id)) is None:
-                    so_far = tokens[request_id] = []
+                so_far = tokens[output.request_id]
                 if output.prefill_stats or output.events:
-                    recomputed_tokens += self._recomputed_tokens(output, self._lengths[request_id] + len(so_far))
+                    recomputed_tokens += self._recomputed_tokens(output, self._lengths[output.request_id] + len(so_far))
                 if output.finish_reason is not None:
-                    reasons[request_id] = str(output.finish_reason)
+                    reasons[output.request_id] = str(output.finish_reason)
                 so_far += output.new_token_ids
         for request_id, new_tokens in tokens.items():
             self._lengths[request_id] += len(new_tokens)
