@@ -149,9 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=int, default=6000)
     steps = parser.parse_args().steps
-    print(
-        "| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Checkpoints | Their sum | Finished answers |"
-    )
+    print("| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Checkpoints | Sum | Answers |")
     print("|---" + "|--:" * 8 + "|")
     worst_ms = 0.0
     for schedule, samples in (("adaptive", 16), ("adaptive", 86), ("off", 16)):

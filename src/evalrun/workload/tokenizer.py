@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from evalrun.config.settings import Settings
 from evalrun.errors import BadInput
 from evalrun.samples import FinishReason
@@ -50,8 +52,9 @@ class Tokenizer:
 
     def answer(self, tokens: Sequence[int], finish_reason: FinishReason) -> str:
         """Special tokens stay, since some models mark their reasoning with them. The token that ended it goes."""
-        kept = tokens[:-1] if finish_reason == "stop" else tokens
-        return str(self._tokenizer.decode(list(kept), skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        # transformers would check the type of each item of a list.
+        kept = np.asarray(tokens[:-1] if finish_reason == "stop" else tokens, np.int64)
+        return str(self._tokenizer.decode(kept, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
 
 def open_tokenizer(folder: Path, settings: Settings) -> Tokenizer:
