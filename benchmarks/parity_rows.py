@@ -14,6 +14,13 @@ _CODE_COLUMNS = (
     "private_test_cases",
     "metadata",
 )
+# The hub's AIME answers are padded to three digits.
+_SUMS = [
+    ("What is 1 + 1?", "002"),
+    ("What is 10 - 3?", "007"),
+    ("A box holds 25 pens. How many pens does it hold?", "025"),
+    ("Let x = 100. What is x?", "100"),
+]
 _CHOICE_COLUMNS = ("Question", "Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
 # GPQA's authors ask that its questions not be republished. These have stray white space, LaTeX and Unicode.
 _CHOICES = [
@@ -30,8 +37,9 @@ def parity_rows(data: Path, count: int) -> dict[str, list[Row]]:
     """`count` real problems of AIME and of LiveCodeBench, and three times as many of MATH-500's two lowest levels."""
     easy_math, easy_choice, easy_code = (read_rows(_DEMO / f"{name}.jsonl") for name in ("math", "choice", "code"))
     math_500 = [row for row in read_rows(data / "math_500.jsonl") if row["level"] <= 2]
+    sums = [{"problem": problem, "answer": answer} for problem, answer in _SUMS]
     return {
-        "aime24": _columns(spread(read_rows(data / "aime24.jsonl"), count) + easy_math, ("problem", "answer")),
+        "aime24": _columns(spread(read_rows(data / "aime24.jsonl"), count) + sums, ("problem", "answer")),
         "math_500": _columns(spread(math_500, 3 * count) + easy_math, ("unique_id", "problem", "solution")),
         "gpqa": _columns(easy_choice, _CHOICE_COLUMNS) + [dict(zip(_CHOICE_COLUMNS, c, strict=True)) for c in _CHOICES],
         "lcb": _columns(spread(read_rows(data / "lcb_v1.jsonl"), count) + easy_code, _CODE_COLUMNS),

@@ -23,7 +23,7 @@ _TOKENS_TOLERANCE = 0.01
 
 _FIGURES: Mapping[str, tuple[Callable[[Life], float], str]] = {
     "Whole job": (lambda life: life.seconds, "{:.1f} s"),
-    "Before generation": (lambda life: life.engine.span("time")[0] - life.began, "{:.1f} s"),
+    "Before generation": (lambda life: life.start_up_seconds, "{:.1f} s"),
     "Generation": (lambda life: life.engine.seconds("time"), "{:.1f} s"),
     "After generation": (lambda life: life.ended - life.engine.span("time")[1], "{:.1f} s"),
     "To the first stored sample": (lambda life: life.first_stored - life.began, "{:.1f} s"),
@@ -50,7 +50,8 @@ _KILL_FIGURES: Mapping[str, tuple[Callable[[Interruption], float], str]] = {
     "Kill: tokens generated before it": (lambda kill: kill.killed.engine.total("generated"), "{:,.0f}"),
     "Kill: tokens generated again": (lambda kill: kill.redone("generated"), "{:,.0f}"),
     "Kill: tokens computed again, with prompts": (lambda kill: kill.redone("computed"), "{:,.0f}"),
-    "Kill: time of the repeated command": (lambda kill: kill.repeated.seconds, "{:.1f} s"),
+    "Kill: repeated command, before generation": (lambda kill: kill.repeated.start_up_seconds, "{:.1f} s"),
+    "Kill: repeated command, whole": (lambda kill: kill.repeated.seconds, "{:.1f} s"),
 }
 
 
@@ -122,10 +123,11 @@ def meets(lives: Mapping[str, Sequence[Life]], figure: str, peer: str, most: flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--math", type=int, default=12, help="problems of MATH-500")
-    parser.add_argument("--code", type=int, default=4, help="problems of LiveCodeBench")
-    parser.add_argument("--tokens", type=int, default=128, help="the limit on an answer")
-    parser.add_argument("--batch", type=int, default=8, help="max_num_seqs: fewer than the problems, as in a real run")
+    parser.add_argument("--math", type=int, default=9, help="problems of MATH-500")
+    parser.add_argument("--code", type=int, default=3, help="problems of LiveCodeBench")
+    parser.add_argument("--tokens", type=int, default=48, help="the limit on an answer")
+    # With three batches' worth of problems, the kill falls inside a batch and not between two.
+    parser.add_argument("--batch", type=int, default=4, help="max_num_seqs: fewer than the problems, as in a real run")
     parser.add_argument("--repeats", type=int, default=1, help="of the uninterrupted runs")
     parser.add_argument("--no-kill", action="store_true")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the runs and their logs")

@@ -101,6 +101,8 @@ def spread(rows: Sequence[Row], count: int) -> list[Row]:
 
 
 def write_rows(folder: Path, tasks: Mapping[str, Sequence[Row]]) -> Path:
+    if folder.exists():
+        raise SystemExit(f"{folder.parent} holds earlier runs, which the tools would resume. Name a new folder.")
     folder.mkdir(parents=True)
     for task, rows in tasks.items():
         (folder / f"{task}.jsonl").write_text("".join(json.dumps(_as_on_the_hub(row)) + "\n" for row in rows))

@@ -31,6 +31,10 @@ class Life:
     def seconds(self) -> float:
         return self.ended - self.began
 
+    @property
+    def start_up_seconds(self) -> float:
+        return self.engine.span("time")[0] - self.began
+
 
 def watch(command: Command, kill_at_tokens: int | None = None) -> Life:
     """`kill_at_tokens`: when the engine has generated so many, every process gets a SIGKILL, as if the node failed."""
