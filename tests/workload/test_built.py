@@ -1,12 +1,18 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from benchmarks.stand_in import stand_in_settings, write_model
 from evalrun.config.compose import load_settings
+from evalrun.runner.prepare import prepare
 from evalrun.workload import benchmark
 from evalrun.workload.benchmark import load_benchmark
+from evalrun.workload.tokenizer import Tokenizer
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -52,12 +58,21 @@ def test_a_damaged_copy_is_built_again(builds, tmp_path, damage):
     assert len(builds) == 2
 
 
-def test_a_later_process_does_without_lighteval():
-    load_benchmark(load_settings(["task=demo"]), "demo_math")
+def test_a_later_process_has_the_same_prompts_without_lighteval_and_pytorch(tmp_path):
+    first = prepare(stand_in_settings(tmp_path, 2), print)
     script = (
-        "import sys; from evalrun.config.compose import load_settings; "
-        "from evalrun.workload.benchmark import load_benchmark; "
-        "assert load_benchmark(load_settings(['task=demo']), 'demo_math').problems; "
-        "sys.exit('lighteval' in sys.modules)"
+        "import pathlib, sys; from benchmarks.stand_in import stand_in_settings; "
+        "from evalrun.runner.prepare import prepare; "
+        "print(prepare(stand_in_settings(pathlib.Path(sys.argv[1]), 2), str).problems); "
+        "sys.exit('lighteval' in sys.modules or 'torch' in sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    later = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, cwd=ROOT)
+    assert (later.returncode, later.stdout) == (0, f"{first.problems}\n")
+
+
+def test_a_tokenizer_that_only_autotokenizer_gets_right_is_always_left_to_it(tmp_path, monkeypatch):
+    from transformers import AutoTokenizer
+
+    model, load = write_model(tmp_path, "unique to this test"), AutoTokenizer.from_pretrained
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda folder, **_: load(folder, chat_template="mended"))
+    assert [Tokenizer(model).prompt([{"role": "user", "content": "w9"}]).text for _ in range(2)] == ["mended"] * 2

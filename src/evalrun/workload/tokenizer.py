@@ -9,6 +9,7 @@ import numpy as np
 from evalrun.config.settings import Settings
 from evalrun.errors import BadInput
 from evalrun.samples import FinishReason
+from evalrun.workload.tokenizer_class import load_tokenizer
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,8 @@ class Prompt:
 
 class Tokenizer:
     def __init__(self, folder: Path, *, trust_remote_code: bool = False, chat_template: bool = True) -> None:
-        from transformers import AutoTokenizer
-
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            self._tokenizer = load_tokenizer(folder, trust_remote_code=trust_remote_code)
         except Exception as error:
             if "trust_remote_code" in str(error):
                 raise BadInput(

@@ -1,0 +1,45 @@
+"""Loading a tokenizer. AutoTokenizer imports PyTorch, at 5 s and 0.65 GB, so its choice of class is kept."""
+
+import contextlib
+import hashlib
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from evalrun.atomic import replacing
+from evalrun.errors import BadInput
+from evalrun.hub.cache import cache_folder
+
+_FILES = ("config.json", "*token*", "vocab.*", "merges.txt", "chat_template.*", "*.model")
+
+
+def load_tokenizer(folder: Path, *, trust_remote_code: bool) -> Any:
+    import transformers
+
+    note = None if trust_remote_code else _note(folder)
+    # Whatever is wrong with the note or the files, AutoTokenizer has the last word.
+    with contextlib.suppress(Exception):
+        if note:
+            return getattr(transformers, note.read_text()).from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    with contextlib.suppress(Exception):
+        # AutoTokenizer also passes arguments that mend some models' files.
+        if note and _behaviour(type(tokenizer).from_pretrained(folder)) == _behaviour(tokenizer):
+            with replacing(note) as partial:
+                partial.write_text(type(tokenizer).__name__)
+    return tokenizer
+
+
+def _behaviour(tokenizer: Any) -> object:
+    rules = tokenizer.backend_tokenizer.to_str()
+    return rules, tokenizer.chat_template, tokenizer.special_tokens_map, tokenizer.split_special_tokens
+
+
+def _note(folder: Path) -> Path | None:
+    digest = hashlib.sha256(f"{metadata.version('transformers')} {metadata.version('tokenizers')}".encode())
+    try:
+        for file in sorted({file for pattern in _FILES for file in folder.glob(pattern) if file.is_file()}):
+            digest.update(ascii(file.name).encode() + file.read_bytes())
+        return cache_folder("tokenizers") / digest.hexdigest()[:32]
+    except (OSError, BadInput):
+        return None
