@@ -30,6 +30,15 @@ def test_livecodebench_gets_the_programs_that_were_graded(make_run, cli):
     assert json.loads(Path(file).read_text()) == expected
 
 
+def test_livecodebench_gets_the_block_with_the_method_that_the_problem_asks_for(make_run, cli):
+    solution = "class Solution:\n    def twice(self, n):\n        return 2 * n"
+    sample = MadeSample("correct", text=f"```python\n{solution}\n```\nUse:\n```python\nprint(int(input()))\n```")
+    question = "Double it.\n```python\nclass Solution:\n    def twice(self, n: int) -> int:\n```"
+    folder = make_run({"lcb": [MadeProblem("a", [sample], question)]})
+    [file] = json.loads(cli("export", folder.path, "--format", "livecodebench", "--json").out)["files"]
+    assert json.loads(Path(file).read_text()) == [{"question_id": "a", "code_list": [solution]}]
+
+
 @pytest.mark.parametrize(
     ("rows", "name", "cause"), [("+", "livecodebench", "no coding task"), (" ", "lighteval", "no finished round")]
 )

@@ -14,6 +14,7 @@ from evalrun.samples import Answer, SampleId, Verdict
 from evalrun.store.contents import read_contents
 from evalrun.store.lines import pretty, replace_file, to_line
 from evalrun.store.records import Discarded, LeftOut, Pulse, Stored, Tally
+from evalrun.store.submissions import Attempt, Submission, SubmissionFolder
 from evalrun.store.writer import Writer
 from tests.reporting.support import problems
 
@@ -126,3 +127,13 @@ def test_status_imports_nothing_slow(make_run):
     command = [sys.executable, "-c", script, "status", make_run({"lcb": problems("+")}).path]
     words = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "finished" in words and not {"lighteval", "torch", "vllm", "scipy", "numpy", "hydra"} & set(words)
+
+
+@pytest.mark.parametrize(("rows", "states"), [("+ ", ["failed"]), ("++", [])])
+def test_a_failed_shard_is_shown_until_its_work_has_been_done_another_way(make_run, cli, rows, states):
+    folder = make_run({"aime24": problems(rows)})
+    submitted = SubmissionFolder.next_in(folder.path)
+    submitted.create([[]], "", "")
+    submitted.record(Submission(time=0, job_name="evalrun-x", shard_samples=[2]))
+    submitted.record_attempt(1, Attempt(time=0, host="n7", state="failed", progress=0))
+    assert [shard["state"] for shard in json.loads(cli("status", folder.path, "--json").out)["shards"]] == states

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from evalrun.cli.main import exit_code_of
 from evalrun.cli.output import print_results, stderr, stdout
 from evalrun.errors import BadInput, EvalrunError
-from evalrun.reporting.text import printable
 from evalrun.store.folder import RunFolder
 
 
@@ -51,8 +51,4 @@ def _merge(folder: RunFolder) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except EvalrunError as error:
-        print(f"evalrun: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code)
+    sys.exit(exit_code_of(lambda: main(sys.argv[1:])))

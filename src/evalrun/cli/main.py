@@ -5,7 +5,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evalrun.errors import BadInput, EvalrunError, suggest
 
@@ -48,8 +48,12 @@ def main() -> None:
 
 
 def execute(argv: Sequence[str]) -> int:
+    return exit_code_of(lambda: _dispatch(list(argv)))
+
+
+def exit_code_of(command: Callable[[], None]) -> int:
     try:
-        _dispatch(list(argv))
+        command()
     except EvalrunError as error:
         from evalrun.reporting.text import printable
 

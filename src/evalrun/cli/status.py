@@ -67,15 +67,18 @@ def _show_all(parent: Path, run_dirs: Sequence[Path], *, as_json: bool) -> None:
 
 def _read(run_dir: Path) -> tuple["RunStatus", Sequence["ShardState"]]:
     from evalrun.launch.slurm.queue import shard_states
-    from evalrun.reporting.status import read_status
+    from evalrun.reporting.status import GENERATING, read_status
     from evalrun.store.folder import RunFolder
 
     folder = RunFolder.open(run_dir)
     shards, status = shard_states(folder), read_status(folder)
+    states = {shard.state for shard in shards}
     # A shard holds no claim while it waits in the queue or starts up.
-    if status.state == "interrupted" and (alive := {shard.state for shard in shards} & {"queued", "running"}):
+    if (alive := states & {"queued", "running"}) and status.state == "interrupted":
         status = replace(status, state="running" if "running" in alive else "queued")
-    return status, shards
+    taken_over = status.state == "finished" or any(worker.phase == GENERATING for worker in status.workers)
+    # Once `evalrun resume` has their work, how the shards failed is no longer the run's state.
+    return status, [] if taken_over and not alive and states != {"done"} else shards
 
 
 def _to_json(status: "RunStatus", shards: Sequence["ShardState"]) -> dict[str, Any]:

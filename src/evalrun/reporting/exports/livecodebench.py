@@ -1,6 +1,7 @@
 """The input of LiveCodeBench's custom evaluator: a JSON list of question_id and code_list."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from evalrun.errors import BadInput
 from evalrun.grading.code.extract import extract_code
 from evalrun.grading.reasoning import opens_reasoning
 from evalrun.reporting.stored_run import StoredRun
+
+_STARTER_METHOD = re.compile(r"^class Solution:\s+def (\w+)\(", re.MULTILINE)
 
 
 def export_livecodebench(run: StoredRun) -> list[Path]:
@@ -27,7 +30,9 @@ def _parts(run: StoredRun, task: str) -> Iterator[bytes]:
     yield b"["
     # The evaluator pairs the list with its problems in the order of their ids.
     for number, (problem, row) in enumerate(sorted(run.scored[task].items())):
-        is_open = opens_reasoning(run.problem(task, problem).prompt)
-        programs = [extract_code(s.answer.read().text, run.start.grading, reasoning_open=is_open) for s in row]
+        prompt = run.problem(task, problem).prompt
+        is_open, method = opens_reasoning(prompt), next(reversed(_STARTER_METHOD.findall(prompt)), None)
+        texts = (sample.answer.read().text for sample in row)
+        programs = [extract_code(text, run.start.grading, reasoning_open=is_open, function=method) for text in texts]
         yield (b",\n" if number else b"\n") + json.dumps({"question_id": problem, "code_list": programs}).encode()
     yield b"\n]\n"
