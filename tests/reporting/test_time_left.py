@@ -23,6 +23,8 @@ from evalrun.runner.seen_lengths import SeenLengths
 from evalrun.runner.simulation_setup import Setup
 from evalrun.runner.time_left import Remaining, TimeLeft
 from evalrun.samples import Request, SampleId
+from evalrun.scheduling.forecast import Outlook
+from evalrun.scheduling.lengths import BINS, Grid
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.view import Capacity, Update
 from evalrun.store.folder import RunFolder
@@ -58,7 +60,10 @@ def test_lengths_are_foreseen_before_most_answers_have_ended(limit, age):
     further = lengths[lengths >= age] - age
     ages = np.full(len(further), float(age))
     running = Remaining(np.full(len(ages), "t"), 0 * ages, ages, ages, limit - ages, 0 * ages, 0 * ages)
-    assert seen.correct(running).token_steps.sum() == pytest.approx((further * (age + further / 2)).sum(), rel=0.12)
+    outlook = Outlook([], 0 * ages, 0 * ages, Grid(limit).edges, np.ones((len(ages), BINS + 1)))
+    assert seen.correct(running, outlook).token_steps.sum() == pytest.approx(
+        (further * (age + further / 2)).sum(), rel=0.12
+    )
 
 
 def test_work_in_flight_counts_at_the_cost_that_was_measured():

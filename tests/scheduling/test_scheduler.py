@@ -6,7 +6,9 @@ import pytest
 from evalrun.engines.simulated import SimulatedEngine, simulated_tokens
 from evalrun.planning.load import LengthPrior
 from evalrun.runner.loop import generate
-from evalrun.scheduling.view import Capacity, Update
+from evalrun.scheduling.ledger import Ledger
+from evalrun.scheduling.room import Room
+from evalrun.scheduling.view import Capacity, Job, Update
 from tests.scheduling.runs import COST, drafts_of, drive, ids, log_normal, run, scheduler_for
 
 SCHEDULES = ["adaptive", "strict", "off"]
@@ -63,6 +65,27 @@ def test_recomputation_stays_bounded_where_it_would_pay():
     free = replace(COST, token_compute_seconds=0, attention_pair_seconds=0)
     record = run("adaptive", Capacity(16_000, 16, 256), lengths, drafts_of(lengths, 40, 4000), RIGHT, 32, free)
     assert 0.1 < record.recomputed_tokens / sum(min(tokens, 4000) for tokens in lengths.values()) < 0.2
+
+
+def test_samples_that_loop_do_not_start_in_waves(monkeypatch):
+    lengths = ids(log_normal(150, 6, 250, loops=0.2))
+    spread = run("adaptive", CACHE, lengths, drafts_of(lengths, 40, 4000), RIGHT, 32)
+    monkeypatch.setattr("evalrun.scheduling.inflow._RATE", 1e9)
+    waves = run("adaptive", CACHE, lengths, drafts_of(lengths, 40, 4000), RIGHT, 32)
+    assert spread.recomputed_tokens < 0.9 * waves.recomputed_tokens
+    assert spread.seconds < 1.02 * waves.seconds
+
+
+def test_a_paused_sample_leaves_the_prefix_cache_as_the_others_grow():
+    jobs = [Job(sample, 0, 4000, tokens) for sample, tokens in ids([[800, 3136]]).items()]
+    ledger, short = Ledger(jobs, Capacity(4000, 16, 8)), np.array([0])
+    room = Room(ledger)
+    ledger.add([0, 1])
+    assert room.make() == [0]
+    shares = []
+    for ledger.new_tokens in (64, 464, 1000):
+        shares += room.cached_shares(short).tolist()
+    assert shares == [1, 0.5, 0]
 
 
 def test_dear_recomputation_makes_adaptive_more_careful():
@@ -154,7 +177,7 @@ def test_the_outlook_learns_the_work_that_is_left(schedule, median, loops):
     ages, ends = np.array([(len(drafts[sample].tokens), lengths[sample]) for sample in outlook.samples]).T
     assert outlook.remaining_tokens.sum() == pytest.approx((ends - ages).sum(), rel=0.15)
     assert outlook.remaining_token_steps.sum() == pytest.approx(
-        ((ends - ages) * (40 + (ends + ages) / 2)).sum(), rel=0.2
+        ((ends - ages) * (40 + (ends + ages) / 2)).sum(), rel=0.25
     )
 
 

@@ -18,15 +18,18 @@ def first_round_too_late(time_left: TimeLeft, remaining: Remaining, spare_second
     That cannot be taken back, so it is decided only when the round is about to start and the forecast is at its best.
     The earliest unfinished round always goes on: without it, the work in flight would add nothing to the result.
     """
+    latest_begun = remaining.rounds[remaining.begun].max(initial=-1)
 
     def too_late(number: int) -> bool:
         seconds = time_left.seconds(remaining.only(remaining.begun | (remaining.rounds <= number)))
-        return seconds is not None and _CAUTION * seconds > spare_seconds
+        # Or the least rise of the estimate would throw away a round that only just started.
+        caution = 1 if number <= latest_begun else _CAUTION
+        return seconds is not None and caution * seconds > spare_seconds
 
     waiting = remaining.rounds[~remaining.begun]
     rounds = [number for number in np.unique(waiting).tolist() if number > remaining.rounds.min()]
     if not rounds or not too_late(rounds[-1]):
         return None
     first: int = rounds[bisect.bisect_left(rounds, True, key=too_late)]
-    has_started = (remaining.rounds[remaining.begun] >= first).any()
-    return first if has_started or (waiting < first).sum() <= _IMMINENT_SHARE * remaining.begun.sum() else None
+    is_imminent = (waiting < first).sum() <= _IMMINENT_SHARE * remaining.begun.sum()
+    return first if first <= latest_begun or is_imminent else None

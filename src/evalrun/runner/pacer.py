@@ -60,6 +60,8 @@ class Pacer:
             self._scheduler, self.capacity = scheduler, scheduler.capacity
             self._time_left = TimeLeft(self._cost, self.capacity, now)
             self._began = self._next_estimate = now
+            if self._deadline is not None:
+                scheduler.keep_rounds()
             return
         used_tokens = scheduler.used_tokens if step.update.used_tokens is None else step.update.used_tokens
         self._time_left.observe(step, used_tokens, now)
@@ -77,14 +79,15 @@ class Pacer:
 
     def _estimate(self, time_left: TimeLeft, scheduler: Scheduler, now: float) -> None:
         outlook = scheduler.outlook()
-        remaining = self._seen.correct(Remaining.of(outlook, self._drafts))
+        remaining = self._seen.correct(Remaining.of(outlook, self._drafts), outlook)
         time_left.learn(remaining)
         if self._deadline is not None and now - self._began >= _LEARNING_SHARE * (self._deadline - self._began):
             first = first_round_too_late(time_left, remaining, self._deadline - now)
             if first is not None:
                 late = np.flatnonzero(~remaining.begun & (remaining.rounds >= first))
                 self._leave_out([outlook.samples[row] for row in late], scheduler)
-                remaining = self._seen.correct(Remaining.of(scheduler.outlook(), self._drafts))
+                outlook = scheduler.outlook()
+                remaining = self._seen.correct(Remaining.of(outlook, self._drafts), outlook)
         seconds = time_left.seconds(remaining)
         if seconds is not None and self._deadline is not None and now < self._deadline:
             seconds = min(seconds, self._deadline - now)

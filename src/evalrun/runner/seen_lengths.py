@@ -14,6 +14,7 @@ from evalrun.planning.load import LengthPrior
 from evalrun.runner.loop import Draft
 from evalrun.runner.time_left import Remaining
 from evalrun.samples import FinishReason, SampleId
+from evalrun.scheduling.forecast import Outlook
 from evalrun.scheduling.lengths import Floats
 
 _TELLING_ANSWERS = (20, 80)
@@ -24,7 +25,6 @@ _COMMON_SHARE = 0.02
 _PLANNED_SHARE = 0.9
 """A token limit too low for this share of the plan's lengths cuts answers off, and says nothing of where they end."""
 _LEAST_AT_RISK = 5
-_GRID_POINTS = 513
 
 
 class SeenLengths:
@@ -39,30 +39,32 @@ class SeenLengths:
         if sample not in self._resumed:
             (self._ended if finish_reason == "stop" else self._cut_off)[sample.task].append(max(1, tokens))
 
-    def correct(self, remaining: Remaining) -> Remaining:
-        tokens, token_steps = remaining.tokens.copy(), remaining.token_steps.copy()
+    def correct(self, remaining: Remaining, outlook: Outlook) -> Remaining:
+        """These opinions are of a task as a whole. How each problem differs from it is taken from the outlook."""
+        tokens, token_steps, grid = remaining.tokens.copy(), remaining.token_steps.copy(), outlook.edge_tokens
         for task in self._priors:
             if not (own := remaining.tasks == task).any():
                 continue
             part = remaining.only(own)
-            grid = np.linspace(0, (part.age_tokens + part.room_tokens).max(), _GRID_POINTS)
-            for weight, survival in self._opinions(task, part.age_tokens[part.begun], grid):
-                further, further_steps = _expected(np.maximum(survival, 1e-9), grid, part)
+            for weight, survival in self._opinions(task, part, grid):
+                curves = outlook.relative_survival[own] * np.maximum(survival, 1e-9).astype(np.float32)
+                further, further_steps = _expected(curves, grid, part)
                 tokens[own] += weight * (further - part.tokens)
                 token_steps[own] += weight * (further_steps - part.token_steps)
         return remaining.expecting(tokens, token_steps)
 
-    def _opinions(self, task: str, ages: Floats, grid: Floats) -> Iterator[tuple[float, Floats]]:
+    def _opinions(self, task: str, part: Remaining, grid: Floats) -> Iterator[tuple[float, Floats]]:
         """Each with its weight. What is left of 1 stays with the scheduler's forecast."""
         ended, cut_off, prior = np.sort(self._ended[task]), self._cut_off[task], self._priors[task]
+        ages, limit_tokens = part.age_tokens[part.begun], (part.age_tokens + part.room_tokens).max()
         told = float(np.interp(len(ended) + len(cut_off), _TELLING_ANSWERS, (0, 1)))
         spread = np.sqrt(prior.between_variance + prior.within_variance)
         planned = ndtr(np.log(max(prior.median_tokens, 1) / np.maximum(grid, 1e-9)) / spread)
         # The plan's lengths fade as samples outlive them.
         yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
         if len(ended) > _TELLING_ANSWERS[0]:
-            long_share = float(np.mean(np.append(ended, cut_off) > _NEAR_LIMIT * grid[-1]))
-            longest_tokens = max(grid[-1], prior.median_tokens * np.exp(ndtri(_PLANNED_SHARE) * spread))
+            long_share = float(np.mean(np.append(ended, cut_off) > _NEAR_LIMIT * limit_tokens))
+            longest_tokens = max(limit_tokens, prior.median_tokens * np.exp(ndtri(_PLANNED_SHARE) * spread))
             seen = _survival(ended, np.append(ages, cut_off), grid, longest_tokens)
             yield told / (1 + long_share / _COMMON_SHARE), seen
 
@@ -92,15 +94,14 @@ def _slope(x: Floats, y: Floats) -> float:
     return float(np.mean((x - x.mean()) * y) / (x.var() + 1e-6))
 
 
-def _expected(survival: Floats, grid: Floats, samples: Remaining) -> tuple[Floats, Floats]:
-    """Each sample's further tokens and token-steps, given its age."""
-    ages, limits = samples.age_tokens, samples.age_tokens + samples.room_tokens
-    alive: Floats = np.interp(ages, grid, survival)
-
-    def integral(values: Floats) -> Floats:
-        total = np.append(0, np.cumsum((values[1:] + values[:-1]) / 2 * np.diff(grid)))
-        further: Floats = np.interp(limits, grid, total) - np.interp(ages, grid, total)
-        return further / alive
-
-    tokens = integral(survival)
-    return tokens, integral(survival * grid) + (samples.held_tokens - ages) * tokens
+def _expected(curves: Floats, grid: Floats, samples: Remaining) -> tuple[Floats, Floats]:
+    """Each sample's further tokens and token-steps, given its age and its row of `curves`."""
+    ages, rows = samples.age_tokens, np.arange(len(curves))
+    bins = np.minimum(np.searchsorted(grid, ages, side="right"), len(grid) - 1)
+    part = (ages - grid[bins - 1]) / np.diff(grid)[bins - 1]
+    now = curves[rows, bins - 1] * (1 - part) + curves[rows, bins] * part
+    alive = np.where(grid > ages[:, None], np.minimum(curves / np.maximum(now, 1e-30)[:, None], 1), 1)
+    edges = np.clip(grid, ages[:, None], (ages + samples.room_tokens)[:, None])
+    tokens = np.diff(edges) * (alive[:, 1:] + alive[:, :-1]) / 2
+    further = tokens.sum(1)
+    return further, (tokens * (edges[:, 1:] + edges[:, :-1])).sum(1) / 2 + (samples.held_tokens - ages) * further

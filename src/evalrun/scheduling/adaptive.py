@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from evalrun.planning.step_cost import StepCost
 from evalrun.scheduling.backlog import Backlog
 from evalrun.scheduling.forecast import Forecast
+from evalrun.scheduling.inflow import Inflow
 from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.lengths import Flags, Floats, Ints
 from evalrun.scheduling.policies import count_fitting
@@ -19,13 +20,15 @@ _MOMENTS = np.linspace(0, 1, 16) ** 2.5
 
 # Tuned with benchmarks/scheduling.py. The time hardly changes around the best risk, but the recomputation does, so
 # these lean to less of it.
-_RECOMPUTE_WEIGHT = 10.0
+_RECOMPUTE_WEIGHT = 15.0
 _RISK_RANGE = (0.02, 0.25)
-_RECOMPUTE_ALLOWANCE = 0.17
-"""Of the generated tokens. vLLM alone recomputes 70 to 85% when its cache is the limit, and we aim below a quarter."""
-_RESUME_CAUTION = 0.6
-"""A paused sample has more to lose than a new one."""
-_HORIZON = 0.7
+_RECOMPUTE_ALLOWANCE = 0.19
+"""Of the generated tokens. vLLM alone recomputes 80 to 85% in caches that need it all, and we aim below a quarter."""
+_SPREAD_FROM = 0.1
+"""Starts are spread out only above this share of recomputation, so that a gloomy forecast cannot empty the cache."""
+_RESUME_RISK = (0.4, 3.0)
+"""Over a new sample's. An evicted one has more to lose by going on; one still in the prefix cache, by waiting."""
+_HORIZON = 0.4
 """A distant overflow counts less, as it is less sure. This is the scale, in mean sizes of a running sample."""
 
 
@@ -35,12 +38,15 @@ class Adaptive:
         self._room = Room(ledger)
         self._limit_tokens = int(forecast.grid.edges[-1])
         self._ahead_tokens = self._limit_tokens * _MOMENTS
+        self._moment_steps = np.convolve(np.diff(self._ahead_tokens), (0.5, 0.5))
+        self._inflow = Inflow(ledger.capacity.kv_tokens, self._limit_tokens)
         # A resumed run must compute its checkpoints again, whatever the schedule.
         resumed = ledger.generated_tokens > 0
         self._recomputed_tokens = -int((ledger.prompt_tokens + ledger.generated_tokens)[resumed].sum())
 
     def observe(self, update: Update) -> None:
         self._room.observe(update)
+        self._inflow.observe(update.steps)
         self._recomputed_tokens += update.recomputed_tokens
 
     def to_pause(self) -> list[int]:
@@ -48,39 +54,48 @@ class Adaptive:
 
     def to_admit(self, backlog: Backlog) -> int:
         ledger, room = self._ledger, self._room
-        free_tokens = room.tokens - ledger.held_tokens(ledger.batch, room.margin_tokens).sum()
+        held = ledger.held_tokens(ledger.batch, room.margin_tokens)
+        free_tokens = room.tokens - held.sum()
         if ledger.held_tokens(backlog.peek(1), room.margin_tokens)[0] > free_tokens:
             return 0
-        _, mean, variance = self._occupancy(ledger.batch)
+        _, mean, variance = self._occupancy(ledger.batch, self._sizes(ledger.batch, held))
         mean, variance = mean.sum(0), variance.sum(0)
 
         boldness = self._boldness()
+        spread_out = not backlog.ending and self._recomputed_tokens > _SPREAD_FROM * ledger.new_tokens
+        new_token_steps: Floats = np.zeros(0)
 
         def fits(rows: Ints) -> Flags:
-            alive, own_mean, own_variance = self._occupancy(rows)
+            nonlocal new_token_steps
+            own_held = ledger.held_tokens(rows, room.margin_tokens)
+            sizes = self._sizes(rows, own_held)
+            alive, own_mean, own_variance = self._occupancy(rows, sizes)
             # With the candidates before it, and supposing that it is still running itself.
-            expected = mean + own_mean.cumsum(0) - own_mean + self._sizes(rows)
+            expected = mean + own_mean.cumsum(0) - own_mean + sizes
             spread = np.sqrt(variance + own_variance.cumsum(0) - own_variance + 1)
             batch = len(ledger) + np.arange(1, len(rows) + 1)
             nearness = np.exp(-boldness * self._ahead_tokens * batch[:, None] / (_HORIZON * room.tokens))
             risk = (nearness * alive * ndtr((expected - room.tokens) / spread)).max(1)
-            bearable = (
-                boldness * self._bearable_risk(batch) * np.where(ledger.generated_tokens[rows], _RESUME_CAUTION, 1)
-            )
-            fit: Flags = (risk <= bearable) & (ledger.held_tokens(rows, room.margin_tokens).cumsum() <= free_tokens)
+            begun = ledger.generated_tokens[rows] > 0
+            resume_risk = np.interp(room.cached_shares(rows), (0, 1), _RESUME_RISK) if begun.any() else 1
+            bearable = boldness * self._bearable_risk(batch) * np.where(begun, resume_risk, 1)
+            fit: Flags = (risk <= bearable) & (own_held.cumsum() <= free_tokens)
+            if spread_out:
+                new_token_steps = np.einsum("nm,m->n", own_mean, self._moment_steps) * ~begun
+                fit &= self._inflow.allows(new_token_steps)
             return fit
 
-        return count_fitting(backlog, ledger.capacity.max_num_seqs - len(ledger), fits)
+        count = count_fitting(backlog, ledger.capacity.max_num_seqs - len(ledger), fits)
+        self._inflow.spend(new_token_steps[:count].sum())
+        return count
 
-    def _sizes(self, rows: Ints) -> Floats:
-        now = self._ledger.held_tokens(rows, self._room.margin_tokens)
-        return np.minimum(
-            now[:, None] + self._ahead_tokens, self._ledger.held_tokens(rows, self._limit_tokens)[:, None]
-        )
+    def _sizes(self, rows: Ints, held: Ints) -> Floats:
+        most = self._ledger.held_tokens(rows, self._limit_tokens)
+        return np.minimum(held[:, None] + self._ahead_tokens, most[:, None])
 
-    def _occupancy(self, rows: Ints) -> tuple[Floats, Floats, Floats]:
+    def _occupancy(self, rows: Ints, sizes: Floats) -> tuple[Floats, Floats, Floats]:
         """For each sample and moment: the chance that it still runs, and the mean and variance of its cache."""
-        alive, sizes = self._forecast.alive(rows, self._ahead_tokens), self._sizes(rows)
+        alive = self._forecast.alive(rows, self._ahead_tokens)
         mean = alive * sizes
         return alive, mean, np.maximum(mean * (sizes - mean), 0)
 

@@ -10,7 +10,7 @@ from evalrun.scheduling.forecast import Forecast
 from evalrun.scheduling.ledger import Ledger
 from evalrun.scheduling.lengths import Ints
 
-_ORDERED_SHARE = 0.75
+_ORDERED_SHARE = 0.5
 """Of the rounds. These always start in order, since a partial run is scored on its finished rounds."""
 
 
@@ -21,7 +21,10 @@ class Backlog:
         self._ledger = ledger
         self.paused: deque[int] = deque()
         self._new = deque(np.flatnonzero(ledger.unfinished).tolist())
+        self._ordered_share = _ORDERED_SHARE
         self._first_late_round = self._late_round()
+        self.ending = False
+        """Whether one sample could outlast all the work that waits, which is then no longer in rounds."""
 
     def __len__(self) -> int:
         return len(self.paused) + len(self._new)
@@ -48,21 +51,22 @@ class Backlog:
         self._ledger.unfinished[list(dropped)] = False
         self._first_late_round = self._late_round()
 
-    def shorten_tail(self, forecast: Forecast) -> None:
-        """Once one sample could outlast all the work that waits, start with those that threaten to run longest.
+    def keep_rounds(self) -> None:
+        self._ordered_share = 1
+        self._first_late_round = self._late_round()
 
-        The order is Smith's rule: the threat over the cache time that the sample takes from the others. Plain longest
-        first does worse, since it starts a crowd of short samples at the very end, and one of them runs long.
-        """
+    def shorten_tail(self, forecast: Forecast) -> None:
+        """Once one sample could outlast all the work that waits, start with those that threaten to run longest."""
         ledger = self._ledger
         if not self._new or ledger.samples[self._new[0]].round < self._first_late_round:
             return
         rows = np.array(self._new, np.int64)
         tokens, token_steps = forecast.remaining(rows)
         steps = np.maximum(token_steps / ledger.capacity.kv_tokens, tokens / ledger.capacity.max_num_seqs)
-        if steps.sum() < ledger.max_tokens[rows].max():
-            self._new = deque(rows[np.argsort(-forecast.straggling(rows) / steps, kind="stable")].tolist())
+        self.ending = bool(steps.sum() < ledger.max_tokens[rows].max())
+        if self.ending:
+            self._new = deque(rows[np.argsort(-forecast.straggling(rows), kind="stable")].tolist())
 
     def _late_round(self) -> int:
         rounds = 1 + max((self._ledger.samples[row].round for row in self._new), default=0)
-        return int(rounds * _ORDERED_SHARE)
+        return min(int(rounds * self._ordered_share), rounds - 1)

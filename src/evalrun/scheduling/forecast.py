@@ -18,12 +18,15 @@ _STRAGGLING_RATE = 8
 
 @dataclass(frozen=True)
 class Outlook:
-    """What is expected of each unfinished sample: waiting, paused or running."""
+    """What is expected of each unfinished sample: those running, then the others in the order in which they start."""
 
     samples: Sequence[SampleId]
     remaining_tokens: Floats
     remaining_token_steps: Floats
     """The cache that it holds, prompt included, summed over its remaining steps."""
+    edge_tokens: Floats
+    relative_survival: Floats
+    """For each sample and edge, the chance of outliving it over that of a typical sample of the task."""
 
 
 class Forecast:
@@ -95,9 +98,12 @@ class Forecast:
         pull: Floats = 1 + ((alive[:, 1:] + alive[:, :-1]) / 2 * np.diff(np.exp(_STRAGGLING_RATE * shares))).sum(1)
         return pull[inverse]
 
-    def outlook(self) -> Outlook:
-        rows = np.flatnonzero(self._ledger.unfinished)
-        return Outlook([self._ledger.samples[row] for row in rows.tolist()], *self.remaining(rows))
+    def outlook(self, rows: Ints) -> Outlook:
+        distinct, inverse = self._distinct(rows)
+        typical = np.array([model.typical_survival() for model in self._models]).reshape(-1, BINS + 1)
+        relative = (self._survival(distinct) / typical[self._task[distinct]])[inverse]
+        samples = [self._ledger.samples[row] for row in rows.tolist()]
+        return Outlook(samples, *self.remaining(rows), self.grid.edges, relative)
 
     def _distinct(self, rows: Ints) -> tuple[Ints, Ints]:
         """Siblings that have not begun have the same future. One row for each future, and where each row's is."""

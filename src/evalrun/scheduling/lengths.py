@@ -101,13 +101,23 @@ class LengthModel:
 
     def survival(self, problems: Ints, ages: Ints) -> Floats:
         """For each sample, the odds of outliving each edge of the grid, up to a factor. Valid from its age on."""
-        log_shares = np.log(np.outer(self._median_shares, self._shape_shares).ravel() + 1e-12).astype(np.float32)
+        log_shares = self._log_shares()
         curves = np.tile(np.einsum("ec,c->e", self._survival, _normalised(log_shares)), (len(problems), 1))
         known = self._informed[problems]
         # A sample's own age is already part of its problem's likelihood, and must not count twice.
         weights = _normalised(self._log_likelihood(problems[known]) + log_shares - self._log_reached(ages[known]))
         curves[known] = np.einsum("nc,ec->ne", weights, self._survival)
         return curves
+
+    def typical_survival(self) -> Floats:
+        """The same for a new sample of a problem drawn at random."""
+        problems = np.arange(0, len(self._evidence), math.ceil(len(self._evidence) / _MAX_PROBLEMS_FITTED))
+        weights = _normalised(self._log_likelihood(problems) + self._log_shares()).mean(0)
+        curve: Floats = np.einsum("ec,c->e", self._survival, weights)
+        return curve
+
+    def _log_shares(self) -> Floats:
+        return np.log(np.outer(self._median_shares, self._shape_shares).ravel() + 1e-12).astype(np.float32)
 
     def _log_reached(self, ages: Ints) -> Floats:
         bins, part = self._grid.locate(ages)

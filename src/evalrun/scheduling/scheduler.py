@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
+import numpy as np
+
 from evalrun.config.settings import Schedule
 from evalrun.planning.load import LengthPrior
 from evalrun.planning.step_cost import StepCost
@@ -109,10 +111,14 @@ class Scheduler:
         rows = self._ledger.rows
         self._backlog.withdraw(rows[sample] for sample in samples if sample in rows)
 
+    def keep_rounds(self) -> None:
+        """Start no round before the one before it, since the later ones may yet be withdrawn."""
+        self._backlog.keep_rounds()
+
     def outlook(self) -> Outlook:
         if not self._reorder or not self._backlog:
             self._forecast.refresh()
-        return self._forecast.outlook()
+        return self._forecast.outlook(np.append(self._ledger.batch, self._backlog.peek(len(self._backlog))))
 
 
 def make_scheduler(
