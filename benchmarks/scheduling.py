@@ -63,6 +63,10 @@ OTHERS = (
     Case("r1-distill-70b", "mi300x", "aime24_qwen3-0.6b", 16),
     Case("r1-distill-8b", "h100-pcie", "gpqa_gpt-oss-20b", 8),
     Case("r1-distill-14b", "h200", "gpqa_gpt-oss-20b", 8, loop_share=0.25),
+    Case("r1-distill-14b", "h100-pcie", "aime24_datarus-r1-14b", 16, loop_share=0.4),
+    Case("r1-distill-7b", "a100-80gb", "gpqa_exaone-32b", 4, loop_share=0.15),
+    Case("r1-distill-1.5b", "rtx4090", "math_500_exaone-32b", 8),
+    Case("r1-distill-8b", "l40s", "aime24_qwen3-1.7b", 24),
 )
 
 

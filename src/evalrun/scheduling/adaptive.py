@@ -30,6 +30,8 @@ _RESUME_RISK = (0.4, 3.0)
 """Over a new sample's. An evicted one has more to lose by going on; one still in the prefix cache, by waiting."""
 _HORIZON = 0.4
 """A distant overflow counts less, as it is less sure. This is the scale, in mean sizes of a running sample."""
+_MOST_CACHES = 2.0
+"""However distant, a need for more than this admits no new sample: it would only start many rounds and pause them."""
 
 
 class Adaptive:
@@ -80,6 +82,7 @@ class Adaptive:
             resume_risk = np.interp(room.cached_shares(rows), (0, 1), _RESUME_RISK) if begun.any() else 1
             bearable = boldness * self._bearable_risk(batch) * np.where(begun, resume_risk, 1)
             fit: Flags = (risk <= bearable) & (own_held.cumsum() <= free_tokens)
+            fit &= begun | (expected.max(1) <= _MOST_CACHES * room.tokens)
             if spread_out:
                 new_token_steps = np.einsum("nm,m->n", own_mean, self._moment_steps) * ~begun
                 fit &= self._inflow.allows(new_token_steps)
