@@ -6,10 +6,12 @@ import pytest
 from benchmarks.shards import seconds_alone
 from benchmarks.shards_replay import Crew
 from evalrun.planning.load import LengthPrior
+from evalrun.runner.sharer import Sharer
 from evalrun.runner.simulation_setup import Setup
 from evalrun.samples import Request, SampleId
+from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.sharing import Burden, choose_giver
-from evalrun.scheduling.view import Capacity
+from evalrun.scheduling.view import Capacity, Job
 from evalrun.store.contents import drop_spent_checkpoints, read_checkpoints
 from evalrun.store.folder import RunFolder
 from evalrun.store.handovers import Seat
@@ -81,3 +83,37 @@ def test_an_uneven_deal_is_evened_out_and_every_sample_ends_once_with_all_its_to
     assert sorted(crew.lengths) == sorted(lengths.items())
     assert max(crew.seconds) < 1.15 * fmean(crew.seconds)
     assert max(crew.seconds) < 0.6 * max(seconds_alone(setup, hands))
+
+
+@pytest.fixture
+def asking(folder):
+    """A worker that has run out of samples, and has asked at second 100."""
+    drafts, queue = {}, {"giver": Burden(8, 5, 900, 1000)}
+    jobs = [Job(A, 1, 99, spare=True)]
+    scheduler = make_scheduler("adaptive", Capacity(1000, 16, 8), jobs, {"task": LengthPrior(50, 0.2, 0.1)}, COST)
+    sharer = Sharer(Seat(folder, "taker"), drafts, lambda s: Request(s, [1], 99, 0), lambda: queue, lambda *_: None)
+    for now in (0, 100):
+        sharer.look(None, scheduler, now)
+    return sharer, scheduler, drafts, *Seat(folder, "giver").asked()
+
+
+def test_an_idle_worker_gives_up_on_a_silent_peer(asking):
+    sharer, scheduler, _, question = asking
+    sharer.look(None, scheduler, 111)
+    assert not sharer.awaits_answer and not question.give({A: [7]})
+
+
+def test_an_answer_that_the_file_system_shows_late_is_waited_for(asking):
+    sharer, scheduler, drafts, question = asking
+    (unseen := question.path / "not yet visible").touch()
+    sharer.look(None, scheduler, 111)
+    unseen.unlink()
+    question.give({A: [7]})
+    sharer.look(None, scheduler, 160)
+    assert (list(drafts[A].tokens), scheduler.decide().admit) == ([7], [A])
+
+
+def test_an_answer_that_came_while_the_engine_was_down_is_taken_up(asking):
+    sharer, _, drafts, question = asking
+    question.give({A: [7]})
+    assert (sharer.settle(), list(drafts), sharer.settle()) == ([Job(A, 1, 99, 1)], [A], [])

@@ -1,12 +1,16 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from benchmarks.stand_in import stand_in_settings, write_model
 from evalrun.config.compose import load_settings
+from evalrun.errors import BadInput
 from evalrun.runner.prepare import prepare
 from evalrun.workload import benchmark
 from evalrun.workload.benchmark import load_benchmark
@@ -76,3 +80,20 @@ def test_a_tokenizer_that_only_autotokenizer_gets_right_is_always_left_to_it(tmp
     model, load = write_model(tmp_path, "unique to this test"), AutoTokenizer.from_pretrained
     monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda folder, **_: load(folder, chat_template="mended"))
     assert [Tokenizer(model).prompt([{"role": "user", "content": "w9"}]).text for _ in range(2)] == ["mended"] * 2
+
+
+def test_tests_that_were_written_again_are_located_again(builds):
+    settings = load_settings(["task=demo"])
+    os.utime(load_benchmark(settings, "demo_code").problems[0].tests.file, ns=(1, 1))
+    load_benchmark(settings, "demo_code")
+    assert len(builds) == 2
+
+
+def test_a_mistral_folder_is_read_in_transformers_format_or_refused(tmp_path):
+    model = write_model(tmp_path)
+    (model / "config.json").write_text((model / "config.json").read_text().replace('"llama"', '"mistral"'))
+    shutil.copy(next(Path(find_spec("mistral_common").origin).parent.glob("data/tekken*.json")), model / "tekken.json")
+    assert Tokenizer(model).prompt([{"role": "user", "content": "w9"}]).tokens == [1, 3, 9, 4]
+    (model / "tokenizer.json").unlink()
+    with pytest.raises(BadInput, match=r"Copy tokenizer\.json"):
+        Tokenizer(model)

@@ -47,6 +47,10 @@ class Peers:
             time.sleep(_POLL_SECONDS)
             self._sharer.look(engine, scheduler, time.monotonic())
 
+    def settle(self) -> bool:
+        """Whether samples came while the engine was down, and so are still to be generated."""
+        return bool(self._sharer.settle())
+
     def close(self) -> None:
         self._sharer.close()
 

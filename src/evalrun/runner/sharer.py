@@ -7,6 +7,7 @@ from evalrun.runner.loop import Draft
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.scheduling.sharing import Burden, choose_giver
+from evalrun.scheduling.view import Job
 from evalrun.store.handovers import Handover, Seat
 
 _SETTLING_SECONDS = 30.0
@@ -52,9 +53,18 @@ class Sharer:
         for handover in self._seat.asked():
             self._give(handover, engine, scheduler)
         if self._question:
-            self._take(self._question, scheduler, now)
+            self._await(self._question, scheduler, now)
         elif now >= self._settled and (now >= self._next_question or scheduler.done):
             self._ask(scheduler.burden, now)
+
+    def settle(self) -> list[Job]:
+        """End the open question, and add to the drafts what it has brought."""
+        self.close()
+        given, self._question = self._question.drafts() if self._question else {}, None
+        taken = {s: Draft(self._request_for(s), tokens) for s, tokens in given.items() if s not in self._drafts}
+        self._drafts.update(taken)
+        self._on_change(taken, ())
+        return [draft.job for draft in taken.values()]
 
     def close(self) -> None:
         """What was given at the last moment stays in this seat's hand, for whoever goes on with that."""
@@ -66,21 +76,16 @@ class Sharer:
         if own.has_room and (giver := choose_giver(own, self._read_peers())):
             self._question = self._seat.ask(giver)
 
-    def _take(self, question: Handover, scheduler: Scheduler, now: float) -> None:
-        if now - self._asked > (_IDLE_PATIENCE_SECONDS if scheduler.done else _PATIENCE_SECONDS):
+    def _await(self, question: Handover, scheduler: Scheduler, now: float) -> None:
+        waited_seconds = now - self._asked
+        if waited_seconds > (_IDLE_PATIENCE_SECONDS if scheduler.done else _PATIENCE_SECONDS):
             question.close()
-        elif question.is_open:
+        # One that could not be closed has an answer, which this host cannot see yet.
+        if question.is_open and waited_seconds < 2 * _PATIENCE_SECONDS:
             return
-        self._question, self._next_question = None, now + _ASK_SECONDS
-        taken = {
-            sample: Draft(self._request_for(sample), tokens)
-            for sample, tokens in question.drafts().items()
-            if sample not in self._drafts
-        }
-        if taken:
-            self._drafts.update(taken)
-            scheduler.adopt([draft.job for draft in taken.values()])
-            self._on_change(taken, ())
+        self._next_question = now + _ASK_SECONDS
+        if jobs := self.settle():
+            scheduler.adopt(jobs)
 
     def _give(self, handover: Handover, engine: Engine, scheduler: Scheduler) -> None:
         taker = self._read_peers().get(handover.taker)

@@ -68,8 +68,11 @@ def work(
             recorder.note,
             waiting,
         )
+        supervisor = Supervisor(starter, schedule, backlog.drafts, books, peers.share)
         try:
-            Supervisor(starter, schedule, backlog.drafts, books, peers.share).run()
+            supervisor.run()
+            while peers.settle():
+                supervisor.run()
         finally:
             peers.close()
             books.checkpoint()

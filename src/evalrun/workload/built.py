@@ -30,8 +30,8 @@ def recall(settings: Settings, task: TaskSettings, rows: object) -> Built | None
             checksum, _, body = file.read_bytes().partition(b"\n")
             if checksum != _digest(body).encode():
                 return None
-            built = msgspec.json.decode(body, type=Built, dec_hook=lambda _, text: Path(text))
-            if all(path.is_file() for path in {problem.tests.file for problem in built.problems if problem.tests}):
+            built, stamps = msgspec.json.decode(body, type=tuple[Built, list[str]], dec_hook=lambda _, text: Path(text))
+            if stamps == _stamps(built):
                 return built
     return None
 
@@ -40,7 +40,7 @@ def remember(settings: Settings, task: TaskSettings, rows: object, built: Built)
     """Failing to costs only time."""
     with contextlib.suppress(OSError, BadInput, UnicodeError):
         if file := _file(settings, task, rows):
-            body = msgspec.json.encode(built, enc_hook=str)
+            body = msgspec.json.encode((built, _stamps(built)), enc_hook=str)
             with replacing(file) as partial:
                 partial.write_bytes(b"%b\n%b" % (_digest(body).encode(), body))
 
@@ -58,6 +58,12 @@ def _file(settings: Settings, task: TaskSettings, rows: object) -> Path | None:
         rows,
     )
     return cache_folder("problems") / f"{_digest(ascii(inputs).encode())}.built"
+
+
+def _stamps(built: Built) -> list[str]:
+    """Tests are found by their offset, which a new download of the same rows may move."""
+    files = sorted({problem.tests.file for problem in built.problems if problem.tests})
+    return [f"{stat.st_size} {stat.st_mtime_ns}" for stat in map(Path.stat, files)]
 
 
 def _digest(content: bytes) -> str:

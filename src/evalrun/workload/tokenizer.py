@@ -30,8 +30,9 @@ class Tokenizer:
             reason = " ".join(str(error).split())[:200]
             raise BadInput(f"Cannot load the tokenizer in {folder} ({reason}). Copy its files there.") from error
         # Without a vocabulary file, transformers builds a tokenizer that knows only the special tokens.
-        if len(self._tokenizer) <= len(self._tokenizer.added_tokens_decoder) + 1:
-            raise BadInput(f"{folder} has no tokenizer. Copy tokenizer.json and tokenizer_config.json there.")
+        special = self._tokenizer.added_tokens_decoder
+        if not isinstance(special, Mapping) or len(self._tokenizer) <= len(special) + 1:
+            raise BadInput(f"{folder} has no usable tokenizer. Copy tokenizer.json and tokenizer_config.json there.")
         # The planner checks lengths against the model. The tokenizer's own figure is often lower, and only warns.
         self._tokenizer.model_max_length = int(1e30)
         self._templated = chat_template and bool(self._tokenizer.chat_template)

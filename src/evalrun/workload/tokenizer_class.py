@@ -10,7 +10,7 @@ from evalrun.atomic import replacing
 from evalrun.errors import BadInput
 from evalrun.hub.cache import cache_folder
 
-_FILES = ("config.json", "*token*", "vocab.*", "merges.txt", "chat_template.*", "*.model")
+_FILES = ("config.json", "*token*", "tekken*", "vocab.*", "merges.txt", "chat_template.*", "*.model")
 
 
 def load_tokenizer(folder: Path, *, trust_remote_code: bool) -> Any:
@@ -21,7 +21,9 @@ def load_tokenizer(folder: Path, *, trust_remote_code: bool) -> Any:
     with contextlib.suppress(Exception):
         if note:
             return getattr(transformers, note.read_text()).from_pretrained(folder)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    # Mistral's own format renders no prompt as text.
+    options = {"mistral_format": False} if (folder / "tokenizer.json").exists() else {}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code, **options)
     with contextlib.suppress(Exception):
         # AutoTokenizer also passes arguments that mend some models' files.
         if note and _behaviour(type(tokenizer).from_pretrained(folder)) == _behaviour(tokenizer):

@@ -88,7 +88,7 @@ def _work(
     work_on_replicas(prepared, folder, left, claim, display)
     rest = read_remainder(folder, [sample for sample in seat.hand(dealt) if sample in wanted])
     if undone := [sample for sample in rest.samples if sample not in rest.beyond_budget]:
-        raise EvalrunError(f"{len(undone):,} samples were set aside or could not be graded. See results.json.")
+        raise EvalrunError(f"{len(undone):,} samples have no answer or no verdict. results.json says why.")
 
 
 def for_this_node(stored: Settings, folder: RunFolder, display: Display) -> Settings:
