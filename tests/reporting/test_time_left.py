@@ -60,7 +60,7 @@ def test_lengths_are_foreseen_before_most_answers_have_ended(limit, age):
     further = lengths[lengths >= age] - age
     ages = np.full(len(further), float(age))
     running = Remaining(np.full(len(ages), "t"), 0 * ages, ages, ages, limit - ages, 0 * ages, 0 * ages)
-    outlook = Outlook([], 0 * ages, 0 * ages, Grid(limit).edges, np.ones((len(ages), BINS + 1)))
+    outlook = Outlook([], 0 * ages, 0 * ages, Grid(limit).edges, np.zeros(len(ages), int), np.ones((1, BINS + 1)))
     assert seen.correct(running, outlook).token_steps.sum() == pytest.approx(
         (further * (age + further / 2)).sum(), rel=0.12
     )

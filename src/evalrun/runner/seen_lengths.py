@@ -46,11 +46,12 @@ class SeenLengths:
             if not (own := remaining.tasks == task).any():
                 continue
             part = remaining.only(own)
+            futures, first, inverse = np.unique(outlook.futures[own], return_index=True, return_inverse=True)
             for weight, survival in self._opinions(task, part, grid):
-                curves = outlook.relative_survival[own] * np.maximum(survival, 1e-9).astype(np.float32)
-                further, further_steps = _expected(curves, grid, part)
-                tokens[own] += weight * (further - part.tokens)
-                token_steps[own] += weight * (further_steps - part.token_steps)
+                curves = outlook.relative_survival[futures] * np.maximum(survival, 1e-9).astype(np.float32)
+                further, further_steps = _expected(curves, grid, part.only(first))
+                tokens[own] += weight * (further[inverse] - part.tokens)
+                token_steps[own] += weight * (further_steps[inverse] - part.token_steps)
         return remaining.expecting(tokens, token_steps)
 
     def _opinions(self, task: str, part: Remaining, grid: Floats) -> Iterator[tuple[float, Floats]]:
@@ -61,7 +62,8 @@ class SeenLengths:
         spread = np.sqrt(prior.between_variance + prior.within_variance)
         planned = ndtr(np.log(max(prior.median_tokens, 1) / np.maximum(grid, 1e-9)) / spread)
         # The plan's lengths fade as samples outlive them.
-        yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
+        if told < 1:
+            yield (1 - told) * float(np.interp(ages.max(initial=0), grid, planned)), planned
         if len(ended) > _TELLING_ANSWERS[0]:
             long_share = float(np.mean(np.append(ended, cut_off) > _NEAR_LIMIT * limit_tokens))
             longest_tokens = max(limit_tokens, prior.median_tokens * np.exp(ndtri(_PLANNED_SHARE) * spread))

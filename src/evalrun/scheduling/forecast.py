@@ -25,8 +25,10 @@ class Outlook:
     remaining_token_steps: Floats
     """The cache that it holds, prompt included, summed over its remaining steps."""
     edge_tokens: Floats
+    futures: Ints
+    """Each sample's row of `relative_survival`. Siblings that have not begun share one."""
     relative_survival: Floats
-    """For each sample and edge, the chance of outliving it over that of a typical sample of the task."""
+    """For each row and edge, the chance of outliving it over that of a typical sample of the task."""
 
 
 class Forecast:
@@ -101,9 +103,9 @@ class Forecast:
     def outlook(self, rows: Ints) -> Outlook:
         distinct, inverse = self._distinct(rows)
         typical = np.array([model.typical_survival() for model in self._models]).reshape(-1, BINS + 1)
-        relative = (self._survival(distinct) / typical[self._task[distinct]])[inverse]
+        relative = self._survival(distinct) / typical[self._task[distinct]]
         samples = [self._ledger.samples[row] for row in rows.tolist()]
-        return Outlook(samples, *self.remaining(rows), self.grid.edges, relative)
+        return Outlook(samples, *self.remaining(rows), self.grid.edges, inverse, relative)
 
     def _distinct(self, rows: Ints) -> tuple[Ints, Ints]:
         """Siblings that have not begun have the same future. One row for each future, and where each row's is."""
