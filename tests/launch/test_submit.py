@@ -1,7 +1,9 @@
 """What `evalrun submit` does before it needs Slurm."""
 
 import re
+import signal
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -199,3 +201,16 @@ def test_shards_are_told_from_their_records_where_slurm_is_absent(login):
         submitted.record_attempt(shard, Attempt(time=0, host="n7", state=state, progress=0))
     with Claim(folder, "shard 3/5"):
         assert [shard.state for shard in shard_states(folder)] == ["done", "failed", "running", "unknown", "unknown"]
+
+
+def test_a_signal_ends_a_loading_task_even_inside_code_that_swallows_every_exception():
+    script = """if True:
+        import contextlib, os, signal, time
+        from evalrun.launch.slurm.restarts import ending_at_once
+        from evalrun.runner.signals import StopRequest
+        with StopRequest() as signals, ending_at_once(signals, lambda number: 100 + number):
+            with contextlib.suppress(BaseException):
+                os.kill(os.getpid(), signal.SIGUSR2)
+            time.sleep(20)
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 100 + signal.SIGUSR2

@@ -67,11 +67,14 @@ class Claim:
         try:
             self._clear_rivals()
         except BaseException:
-            self.__exit__()
+            self.release()
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         self._released.set()
         self._beating.join()
         self._file.unlink(missing_ok=True)

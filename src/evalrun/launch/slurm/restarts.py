@@ -4,9 +4,9 @@ import contextlib
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 
 import msgspec
 
@@ -21,33 +21,34 @@ from evalrun.store.submissions import Attempt, AttemptState, SubmissionFolder
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 _SQUEUE_WAIT_SECONDS = 10
+_WATCH_SECONDS = 0.05
 
 
-class _Stop(BaseException):
-    """No Exception, which the libraries that it passes through might catch."""
+@contextlib.contextmanager
+def ending_at_once(signals: StopRequest, end: Callable[[int], int]) -> Iterator[None]:
+    """Loading takes long and has nothing to save, so a signal may end the process on the spot, with `end`'s exit code.
 
+    Work that has something to save brings its own StopRequest. Raising from the handler would be simpler, but an
+    exception in the middle of an import can be swallowed, or crash an extension module.
+    """
+    over = threading.Event()
 
-class Signals(StopRequest):
-    """Loading the problems takes long and has nothing to save, so a signal may end it on the spot."""
+    def watch() -> None:
+        while not over.wait(_WATCH_SECONDS):
+            if signals.signal_number:
+                code = 1
+                try:
+                    code = end(signals.signal_number)
+                finally:
+                    os._exit(code)
 
-    _interrupting = False
-
-    @contextlib.contextmanager
-    def interrupting(self) -> Iterator[None]:
-        """Within this, the work that has something to save brings its own StopRequest."""
-        try:
-            self._interrupting = True
-            self.check()
-            yield
-        except _Stop:
-            self.check()
-        finally:
-            self._interrupting = False
-
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        super()._handle(number, frame)
-        if self._interrupting:
-            raise _Stop
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
 
 
 class Attempts:

@@ -12,13 +12,14 @@ from evalrun.config.settings import Settings
 from evalrun.discovery.machine import require_present
 from evalrun.errors import BadInput, EvalrunError, Interrupted
 from evalrun.launch.replicas import work_on_replicas
-from evalrun.launch.slurm.restarts import Attempts, Signals
+from evalrun.launch.slurm.restarts import Attempts, ending_at_once
 from evalrun.launch.slurm.sizing import waves_of, whole_array
 from evalrun.launch.slurm.submit import shard_hardware
 from evalrun.reporting.live import Display
 from evalrun.reporting.plan_view import render_plan
 from evalrun.runner.backlog import read_remainder
 from evalrun.runner.prepare import prepare
+from evalrun.runner.signals import StopRequest
 from evalrun.runner.work import with_budget
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, AlreadyRunning, Claim, shard_scope
@@ -38,12 +39,19 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
     scope, seat = shard_scope(shard, len(submission.shards)), Seat(folder, f"{submission.job_name}-{shard}")
     display.note(f"{time.strftime('%F %T')}: {scope} starts on {socket.gethostname()}, with {len(dealt):,} samples.")
 
-    with Signals() as signals, _claim(seat, scope, signals) as claim:
+    with StopRequest() as signals, _claim(seat, scope, signals) as claim:
         settings = amend(folder.start().settings, [])
         attempts = Attempts(submitted, shard, seat, dealt, settings.slurm.idle_restarts)
+
+        def end(signal_number: int) -> int:
+            error = attempts.stopped(signal_number, display.note)
+            display.note(str(error))
+            claim.release()
+            return error.exit_code
+
         try:
             attempts.require_progress()
-            with signals.interrupting():
+            with ending_at_once(signals, end):
                 _work(settings, seat, dealt, len(submission.shards), attempts.earlier_seconds, claim, display)
         except Interrupted as stop:
             raise attempts.stopped(stop.signal_number, display.note) from stop
@@ -55,7 +63,7 @@ def run_shard(submitted: SubmissionFolder, shard: int, display: Display) -> None
 
 
 @contextlib.contextmanager
-def _claim(seat: Seat, scope: str, signals: Signals) -> Iterator[Claim]:
+def _claim(seat: Seat, scope: str, signals: StopRequest) -> Iterator[Claim]:
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(AlreadyRunning),
         stop=tenacity.stop_after_delay(_CLAIM_WAIT_SECONDS),
