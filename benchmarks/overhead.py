@@ -136,7 +136,7 @@ def measure(schedule: str, samples: int, steps: int, folder: Path) -> SimulatedH
 
     with (
         mock.patch.object(Writer, "checkpoint", timed_checkpoint),
-        mock.patch("evalrun.engines.vllm.engine.HostProcess", return_value=host),
+        mock.patch("evalrun.engines.vllm.engine.start_host", return_value=host),
         mock.patch("evalrun.runner.bookkeeper.time", SimpleNamespace(monotonic=clock, time=time.time)),
         mock.patch("evalrun.reporting.live.time", SimpleNamespace(monotonic=clock, time=time.time)),
         suppress(Enough),

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from evalrun.config.compose import load_settings
-from evalrun.engines.vllm.engine import Launch, environment
+from evalrun.engines.vllm.engine import environment
 from evalrun.hub.models import folder_at_hand
 from tests.engine.conftest import CACHE, generated_tokens, stored_tokens, wait_for
 
@@ -25,7 +25,7 @@ def vllm_serve(settings, port, log_file):
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(folder_at_hand(settings.model))]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in arguments.items()]
     command += ["--enforce-eager", "--host=127.0.0.1", f"--port={port}"]
-    variables = environment(Launch({}, settings.sampling, True, (), log_file, 1))
+    variables = environment((), on_cpu=True)
     variables |= {"VLLM_API_KEY": KEY, "VLLM_WORKER_MULTIPROC_METHOD": "fork"}
     with log_file.open("ab") as log:
         server = subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)

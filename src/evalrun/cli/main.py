@@ -1,5 +1,6 @@
 """The entry point: pick the command, run it, and turn its error into a message and an exit code."""
 
+import gc
 import importlib
 import io
 import os
@@ -44,7 +45,10 @@ def main() -> None:
     # A job's locale may be ASCII, and the plan has a bar.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    code = execute(sys.argv[1:])
+    # At exit, Python would spend two seconds searching torch's and lighteval's objects for garbage.
+    gc.freeze()
+    sys.exit(code)
 
 
 def execute(argv: Sequence[str]) -> int:

@@ -46,10 +46,11 @@ def _run(settings: "Settings") -> "Results":
     from evalrun.launch.node import run_on_this_node
     from evalrun.reporting.html.report import write_report
     from evalrun.reporting.live import Display
+    from evalrun.runner.engine_start import head_start
     from evalrun.store.folder import RunFolder
 
     # Task files and libraries may print, and stdout is for the results.
-    with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display:
+    with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display, head_start(settings):
         results = run_on_this_node(settings, display)
         try:
             display.note(f"Report: {write_report(RunFolder.open(results.run_dir))}")

@@ -1,15 +1,20 @@
 """Starts the engine that the settings ask for, and records what it turned out to hold."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from evalrun.config.settings import Settings
+from evalrun.discovery.machine import read_machine
 from evalrun.engines.diagnosis import Diagnosis
 from evalrun.engines.protocol import Engine
-from evalrun.engines.vllm.engine import Launch, VllmEngine
+from evalrun.engines.vllm.engine import Launch, VllmEngine, environment
+from evalrun.engines.vllm.standby import standing_by
 from evalrun.errors import EvalrunError
 from evalrun.planning.plan import Plan, ServerFacts
+from evalrun.runner.identity import find_earlier
 from evalrun.runner.prepare import Prepared
 from evalrun.runner.startup import plan_after_death, start_engine
 from evalrun.store.lines import unpack_tokens
@@ -32,6 +37,17 @@ def open_engine(prepared: Prepared, plan: Plan, log_file: Path, while_starting: 
         stall_seconds=settings.engine.stall_seconds,
     )
     return VllmEngine(launch, while_starting)
+
+
+def head_start(settings: Settings) -> contextlib.AbstractContextManager[None]:
+    """For a new run on one device, whose engine is sure to be needed and whose variables no plan can change."""
+    # Whatever is wrong here, `prepare` reports.
+    with contextlib.suppress(EvalrunError):
+        if settings.engine.name == "vllm" and not find_earlier(settings):
+            machine = read_machine(settings.hardware)
+            if machine.gpus <= 1:
+                return standing_by(environment(machine.devices[:1], on_cpu=machine.is_cpu))
+    return contextlib.nullcontext()
 
 
 def _connect(prepared: Prepared, planned: ServerFacts, while_waiting: Callable[[str], None]) -> Engine:

@@ -10,7 +10,7 @@ from evalrun.samples import FinishReason, Request, SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.scheduling.view import Job, Update
 
-_COLLECT_AFTER_OBJECTS = 50_000
+COLLECT_AFTER_OBJECTS = 50_000
 """A step's outputs are thousands of objects that die with the next. At Python's default of 700, the garbage collector
 would take them for long-lived ones, and search the whole heap every few seconds."""
 
@@ -39,7 +39,7 @@ class Step:
 
 def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Draft]) -> Iterator[Step]:
     """Grow the drafts until the scheduler has no work left."""
-    gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER_OBJECTS))
+    gc.set_threshold(max(gc.get_threshold()[0], COLLECT_AFTER_OBJECTS))
     while not scheduler.done:
         decision = scheduler.decide()
         if decision.pause:

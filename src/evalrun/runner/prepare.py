@@ -21,6 +21,7 @@ from evalrun.planning.plan import Plan
 from evalrun.planning.refusals import check_cpu_is_meant
 from evalrun.runner.history import kept_data_commit, kept_model_commit, kept_samples, read_history
 from evalrun.runner.identity import Identity, find_earlier, full_identity, require_same, run_path
+from evalrun.runner.loop import COLLECT_AFTER_OBJECTS
 from evalrun.runner.site import survey
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pack_tokens, unpack_tokens
@@ -31,8 +32,6 @@ from evalrun.workload.tokenizer import Prompt, Tokenizer, open_tokenizer
 
 ProblemKey = tuple[str, str]
 _RECORDED_PACKAGES = ("evalrun", "vllm", "lighteval", "torch", "transformers", "tokenizers", "datasets", "sympy")
-# At Python's default of 700, the garbage collector takes a sixth of the time that lighteval needs to import.
-_COLLECT_AFTER_OBJECTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,8 @@ class Prepared:
 
 def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: bool = True) -> Prepared:
     """`runs_here` is false on a login node, which has not the GPUs that the plan is for."""
-    gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER_OBJECTS))
+    # At Python's default, the garbage collector takes a sixth of the time that lighteval needs to import.
+    gc.set_threshold(max(gc.get_threshold()[0], COLLECT_AFTER_OBJECTS))
     model = settings.require_model()
     earlier = find_earlier(settings)
     earlier_start = earlier.latest_start() if earlier else None

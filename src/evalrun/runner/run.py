@@ -1,8 +1,6 @@
 """A whole run: settings -> problems -> plan -> [admit -> step -> store -> grade] -> results."""
 
-import atexit
 import contextlib
-import gc
 from collections.abc import Callable, Iterator, Sequence
 
 from evalrun.config.settings import Settings
@@ -32,8 +30,6 @@ def run(
     work: Work = work,
     require_free: RequireFree = lambda folder: None,
 ) -> Results:
-    # At exit, Python would spend two seconds searching torch's and lighteval's objects for garbage.
-    atexit.register(gc.freeze)
     prepared = prepare(settings, display.show)
     display.print(render_plan(prepared.plan))
     with open_run(prepared, require_free) as (folder, claim):

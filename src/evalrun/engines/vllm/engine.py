@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from evalrun.config.sampling import SamplingSettings
 from evalrun.engines import cpu
-from evalrun.engines.vllm.process import HostProcess
+from evalrun.engines.vllm.standby import start_host
 from evalrun.engines.vllm.wire import Abort, Ready, Start, Steps, Submit
 from evalrun.engines.watchdog import WAIT_SECONDS, Watchdog
 from evalrun.samples import FinishReason, Request, SampleId
@@ -35,7 +35,7 @@ class VllmEngine:
         self._tickets: dict[SampleId, int] = {}
         self._samples: dict[int, SampleId] = {}
         self._next_ticket = itertools.count()
-        self._host = HostProcess(environment(launch), launch.log_file)
+        self._host = start_host(environment(launch.devices, on_cpu=launch.on_cpu), launch.log_file)
         try:
             sampling = launch.sampling.model_dump(exclude={"max_new_tokens", "seed"})
             self._host.send(Start(dict(launch.engine_args), sampling))
@@ -98,7 +98,7 @@ class VllmEngine:
         )
 
 
-def environment(launch: Launch) -> dict[str, str]:
+def environment(devices: Sequence[str], *, on_cpu: bool) -> dict[str, str]:
     defaults = {
         "VLLM_NO_USAGE_STATS": "1",
         # One engine lives on one node, so nothing need listen beyond it.
@@ -108,7 +108,7 @@ def environment(launch: Launch) -> dict[str, str]:
         "VLLM_ENGINE_READY_TIMEOUT_S": "86400",
     }
     variables = defaults | dict(os.environ) | {"PYTHONUNBUFFERED": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
-    if launch.on_cpu:
+    if on_cpu:
         # VLLM_TARGET_DEVICE=cpu would bypass platform plugins, and VLLM_PLUGINS could leave ours out.
         kept = {name: value for name, value in variables.items() if name not in ("VLLM_TARGET_DEVICE", "VLLM_PLUGINS")}
         # OpenMP threads that spin while graders hold the other cores make a step 30 times slower.
@@ -119,5 +119,5 @@ def environment(launch: Launch) -> dict[str, str]:
         # vLLM takes an empty list of devices for a GPU that is yet to come, and would keep Triton on.
         return threads | kept | {cpu.SWITCH: "1", "CUDA_VISIBLE_DEVICES": "-1"}
     # On ROCm, vLLM refuses to start if the two variables differ.
-    names = ["CUDA_VISIBLE_DEVICES", *variables.keys() & {"HIP_VISIBLE_DEVICES"}] if launch.devices else []
-    return variables | dict.fromkeys(names, ",".join(launch.devices))
+    names = ["CUDA_VISIBLE_DEVICES", *variables.keys() & {"HIP_VISIBLE_DEVICES"}] if devices else []
+    return variables | dict.fromkeys(names, ",".join(devices))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from evalrun.engines.protocol import EngineFailed
 from evalrun.engines.vllm.group import end_group
-from evalrun.engines.vllm.wire import Message, pack, unpack
+from evalrun.engines.vllm.wire import LogTo, Message, pack, unpack
 
 _LOG_TAIL_BYTES = 4 << 20
 # A Unix socket's path has 107 bytes at most. vLLM's names take 37 of them, and our folder 17.
@@ -43,6 +43,18 @@ class HostProcess:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def log_to(self, log_file: Path) -> None:
+        """With what it has written so far."""
+        so_far = self.log_tail(_LOG_TAIL_BYTES)
+        with log_file.open("ab") as log:
+            self._log_file, self._log_start = log_file, log.tell()
+            log.write(so_far.encode())
+        self.send(LogTo(os.fsencode(log_file.absolute())))
+
     def send(self, message: Message) -> None:
         """Never blocks, so that a host that hangs cannot hang us."""
         self._outbox += pack(message)
@@ -58,7 +70,7 @@ class HostProcess:
             ended = True
         messages = list(unpack(self._inbox))
         # vLLM's forked processes keep the socket open, so the host's death need not end the stream.
-        if not messages and (ended or self._process.poll() is not None):
+        if not messages and (ended or not self.is_alive):
             raise self.failure("The engine died")
         return messages
 
