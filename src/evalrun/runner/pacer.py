@@ -19,6 +19,8 @@ _SHARE_OF_TIME = 0.01
 """The estimate is renewed after this share of the time that is left."""
 _SECONDS_PER_SAMPLE = 6e-4
 """An estimate looks at every unfinished sample. This long a wait for each keeps its cost under a percent."""
+_RESTS_WITHOUT_BUDGET = 5
+"""Then the estimate is only for people to read."""
 _LEARNING_SHARE = 0.25
 """Of the budget. No round is given up before that, on a forecast that has seen too little."""
 
@@ -72,10 +74,11 @@ class Pacer:
             self._estimate(self._time_left, scheduler, now)
 
     def _is_due(self, scheduler: Scheduler, now: float) -> bool:
-        if now < self._estimated + _SECONDS_PER_SAMPLE * len(self._drafts):
-            return False
+        rests = (now - self._estimated) / (_SECONDS_PER_SAMPLE * max(1, len(self._drafts)))
+        if self._deadline is None:
+            return now >= self._next_estimate and rests >= _RESTS_WITHOUT_BUDGET
         # Each sample that ends lets another start, so the budget cannot wait for the clock.
-        return now >= self._next_estimate or (self._deadline is not None and 10 * self._finished > scheduler.running)
+        return rests >= 1 and (now >= self._next_estimate or 10 * self._finished > scheduler.running)
 
     def _estimate(self, time_left: TimeLeft, scheduler: Scheduler, now: float) -> None:
         outlook = scheduler.outlook()
