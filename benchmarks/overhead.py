@@ -2,8 +2,8 @@
 
 A whole run of the product, with its real messages, loop, scheduler, checkpoints, display and run folder. Only vLLM is
 simulated, and its time is taken off. The run's clock is the simulated one, so that periodic work falls due as it would.
-The target is for reading outputs, admission and checkpoints. Other threads decode, store and hand to the graders each
-finished answer, which has a column of its own.
+The target is for reading outputs, admission and checkpoints, beyond what vLLM's own client takes. Other threads decode,
+store and hand to the graders each finished answer, which has a column of its own.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from unittest import mock
 import numpy as np
 from rich.console import Console
 
+from benchmarks.overhead_vllm import client_seconds
 from benchmarks.stand_in import stand_in_settings
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.engines.vllm.digest import Digest, gather_seconds
@@ -151,7 +152,7 @@ def main() -> None:
     steps = parser.parse_args().steps
     print("| Schedule | Samples | Mean batch | Simulated step | Host | Loop | Checkpoints | Sum | Answers |")
     print("|---" + "|--:" * 8 + "|")
-    worst_ms = 0.0
+    host_ms = beyond_ms = 0.0
     for schedule, samples in (("adaptive", 16), ("adaptive", 86), ("off", 16)):
         with tempfile.TemporaryDirectory() as folder:
             host = measure(schedule, samples, steps, Path(folder))
@@ -159,8 +160,12 @@ def main() -> None:
         columns = (host.engine.now(), *ours, sum(ours), host.answer_seconds)
         times = " | ".join(f"{1000 * seconds / host.steps:.2f} ms" for seconds in columns)
         print(f"| {schedule} | {samples * _PROBLEMS:,} | {host.tokens / host.steps:,.0f} | {times} |", flush=True)
-        worst_ms = max(worst_ms, 1000 * sum(ours) / host.steps)
-    raise SystemExit(worst_ms >= _TARGET_MS)
+        host_ms = max(host_ms, 1000 * host.host_seconds / host.steps)
+        beyond_ms = max(beyond_ms, 1000 * (host.loop_seconds + host.checkpoint_seconds) / host.steps)
+    client_ms = 1000 * client_seconds(_CAPACITY.max_num_seqs)
+    print(f"\nvLLM's own client takes {client_ms:.2f} ms, and the host in its place {host_ms / client_ms:.2f} of that.")
+    print(f"Beyond the client, the loop and checkpoints take up to {beyond_ms:.2f} ms. The aim is {_TARGET_MS:g} ms.")
+    raise SystemExit(beyond_ms >= _TARGET_MS or host_ms > client_ms)
 
 
 if __name__ == "__main__":
