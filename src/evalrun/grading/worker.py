@@ -7,6 +7,7 @@ from typing import Protocol
 from evalrun.grading.job import Finding, Job, Setup
 from evalrun.grading.reasoning import final_text, lighteval_text
 from evalrun.grading.sandbox import kernel
+from evalrun.importing import long_import
 from evalrun.samples import Grading
 
 
@@ -24,7 +25,8 @@ def main(fd: int, parent_pid: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     connection = Connection(fd)
     setup: Setup = connection.recv()
-    grader = _grader(setup)
+    with long_import():
+        grader = _grader(setup)
     connection.send(None)
     while True:
         outcome, detail, extracted = _judge(grader, connection.recv(), setup.grading)

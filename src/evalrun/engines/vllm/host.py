@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from evalrun.engines.vllm.group import end_group
 from evalrun.engines.vllm.wire import Abort, LogTo, Message, Start, Submit, pack, unpack
+from evalrun.importing import long_import
 
 if TYPE_CHECKING:
     from evalrun.engines.vllm.core import Core
@@ -44,7 +45,8 @@ def _log_to(file: bytes) -> None:
 
 
 def _serve(connection: socket.socket, commands: queue.SimpleQueue[Message]) -> None:
-    from evalrun.engines.vllm.core import Core
+    with long_import():
+        from evalrun.engines.vllm.core import Core
 
     core = Core(cast(Start, commands.get()))
     connection.sendall(pack(core.ready()))
