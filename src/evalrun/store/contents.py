@@ -10,10 +10,10 @@ import msgspec
 
 from evalrun.samples import Grading, SampleId, Verdict
 from evalrun.store.answers import AnswerRef
+from evalrun.store.checkpoints import CHECKPOINTS, checkpoints_in
 from evalrun.store.folder import RunFolder
-from evalrun.store.lines import Damage, body_of, read_records, unpack_tokens
+from evalrun.store.lines import Damage, body_of, unpack_tokens
 from evalrun.store.records import (
-    Checkpoint,
     Confined,
     Discarded,
     EngineStarted,
@@ -24,10 +24,9 @@ from evalrun.store.records import (
     Stored,
     Tally,
 )
-from evalrun.store.writer import CHECKPOINTS, JOURNAL
+from evalrun.store.writer import JOURNAL
 
 _JOURNAL: "msgspec.json.Decoder[JournalEntry]" = msgspec.json.Decoder(JournalEntry)
-_CHECKPOINT = msgspec.json.Decoder(Checkpoint)
 
 
 @dataclass
@@ -154,7 +153,7 @@ def read_checkpoints(
     """The longest checkpoint of each of these samples that has one."""
     longest: dict[SampleId, array[int]] = {}
     for parent in (*folder.worker_dirs(), *folder.handover_dirs()):
-        for record in read_records(parent / CHECKPOINTS, _CHECKPOINT, damage):
+        for record in checkpoints_in(parent, damage):
             if record.sample in samples:
                 tokens = unpack_tokens(record.token_ids)
                 if len(tokens) > len(longest.get(record.sample, ())):
@@ -166,7 +165,7 @@ def drop_spent_checkpoints(folder: RunFolder) -> None:
     """For the holder of the whole run's claim. A file goes only when all its samples have their answers."""
     answered = read_contents(folder).answers
     for parent in (*folder.worker_dirs(), *folder.handover_dirs()):
-        if all(record.sample in answered for record in read_records(parent / CHECKPOINTS, _CHECKPOINT, [])):
+        if all(record.sample in answered for record in checkpoints_in(parent, [])):
             (parent / CHECKPOINTS).unlink(missing_ok=True)
     for spent in (*folder.handover_dirs(), folder.handovers_dir):
         with contextlib.suppress(OSError):

@@ -14,15 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
 from evalrun.samples import SampleId
+from evalrun.store.checkpoints import CHECKPOINTS, checkpoints_in, write_checkpoints
 from evalrun.store.folder import RunFolder
-from evalrun.store.lines import pack_tokens, read_records, replace_file, to_line, unpack_tokens
-from evalrun.store.records import Checkpoint
-from evalrun.store.writer import CHECKPOINTS
-
-_CHECKPOINT = msgspec.json.Decoder(Checkpoint)
+from evalrun.store.lines import unpack_tokens
 
 
 @dataclass(frozen=True)
@@ -44,9 +39,8 @@ class Handover:
     def give(self, drafts: Mapping[SampleId, Sequence[int]]) -> bool:
         """Whether the samples are now the taker's."""
         staged = self.path.with_name(f".{self.path.name}")
-        records = (Checkpoint(sample=sample, token_ids=pack_tokens(tokens, 0)) for sample, tokens in drafts.items())
         try:
-            replace_file(staged, map(to_line, records))
+            write_checkpoints(staged, drafts)
             staged.rename(self.path / CHECKPOINTS)
         except OSError:
             with contextlib.suppress(OSError):
@@ -60,8 +54,7 @@ class Handover:
             self.path.rmdir()
 
     def drafts(self) -> "dict[SampleId, array[int]]":
-        records = read_records(self.path / CHECKPOINTS, _CHECKPOINT, [])
-        return {record.sample: unpack_tokens(record.token_ids) for record in records}
+        return {record.sample: unpack_tokens(record.token_ids) for record in checkpoints_in(self.path, [])}
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from evalrun.samples import Answer, SampleId, Verdict
 from evalrun.store.answers import ANSWERS, AnswerRef
+from evalrun.store.checkpoints import CHECKPOINTS, write_checkpoints
 from evalrun.store.folder import RunFolder, next_numbered
-from evalrun.store.lines import Appender, pack_tokens, replace_file, to_line
-from evalrun.store.records import AnswerText, Checkpoint, Graded, JournalEntry, Stored
+from evalrun.store.lines import Appender, pack_tokens, to_line
+from evalrun.store.records import AnswerText, Graded, JournalEntry, Stored
 
-JOURNAL, CHECKPOINTS = "journal.jsonl", "checkpoints.jsonl"
+JOURNAL = "journal.jsonl"
 
 
 class Writer:
@@ -61,10 +62,8 @@ class Writer:
     def checkpoint(self, drafts: Mapping[SampleId, Sequence[int]]) -> None:
         """Replaces the last checkpoint. Kept as a log, checkpoints would outgrow the answers."""
         self.sync()
-        # Compressing a cache's worth of tokens every time would cost more than the loop does.
-        records = (Checkpoint(sample=sample, token_ids=pack_tokens(tokens, 0)) for sample, tokens in drafts.items())
         if drafts:
-            replace_file(self.dir / CHECKPOINTS, map(to_line, records))
+            write_checkpoints(self.dir / CHECKPOINTS, drafts)
         else:
             (self.dir / CHECKPOINTS).unlink(missing_ok=True)
 
