@@ -15,8 +15,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/evalrun model=smollm2-135m task=demo
 
+# Two processes, in the order of the files, so that the real engine's long tests start early and run beside the rest.
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,6 +18,13 @@ def console():
     return Console(file=io.StringIO(), width=200)
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture stay in one process: a file's tests, and all that use the one real engine."""
+    for item in items:
+        group = "shared_engine" if "shared_engine" in item.fixturenames else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group)))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """CI installs Slurm and Chromium, so there a test that skips for want of them has failed."""
