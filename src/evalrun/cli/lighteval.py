@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from evalrun.cli.options import Parser
 
-_FLAGS = ("use-chat-template", "save-details", "remove-reasoning-tags", "push-to-hub", "push-to-tensorboard")
-_MORE_FLAGS = ("public-run", "wandb")
+_FLAGS = "use-chat-template save-details remove-reasoning-tags push-to-hub push-to-tensorboard public-run wandb"
 _VALUES = """
     output-dir custom-tasks max-samples system-prompt cot-prompt reasoning-tags results-org results-path-template job-id
     dataset-loading-processes num-fewshot-seeds cache-dir override-batch-size load-responses-from-details-date-id
@@ -29,7 +28,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("tasks", metavar="TASKS", help="task names, or a file of them")
     parser.add_argument("settings", nargs="*", metavar="SETTING=VALUE", help="evalrun's own settings, to add")
     parser.add_argument("--dry-run", action="store_true", help="only print the command")
-    for name in (*_FLAGS, *_MORE_FLAGS):
+    for name in _FLAGS.split():
         parser.add_argument(
             f"--{name}", dest=f"--{name}", action=argparse.BooleanOptionalAction, help=argparse.SUPPRESS
         )

@@ -46,7 +46,7 @@ def _run(settings: "Settings") -> "Results":
     from evalrun.launch.node import run_on_this_node
     from evalrun.reporting.html.report import write_report
     from evalrun.reporting.live import Display
-    from evalrun.runner.engine_start import head_start
+    from evalrun.runner.head_start import head_start
     from evalrun.store.folder import RunFolder
 
     # Task files and libraries may print, and stdout is for the results.

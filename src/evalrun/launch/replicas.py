@@ -14,9 +14,9 @@ from evalrun.reporting.live import Display
 from evalrun.reporting.status import read_status
 from evalrun.runner.backlog import read_remainder
 from evalrun.runner.engine_start import OpenEngine, open_engine
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.prepare import Prepared, starts_engine
 from evalrun.runner.signals import StopRequest
-from evalrun.runner.work import engine_cpus, starts_engine, with_budget, work
+from evalrun.runner.work import work
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, Claim, shard_scope
 from evalrun.store.folder import RunFolder
@@ -52,7 +52,7 @@ def work_on_replicas(
     with StopRequest() as stop:
         while left.samples:
             if budget:
-                prepared = with_budget(prepared, budget - display.elapsed_seconds)
+                prepared = prepared.with_budget(budget - display.elapsed_seconds)
             hands = deal(left.samples, len(healthy), prepared.plan.priors, left.lengths)
             assignments = {
                 replica: Assignment(
@@ -81,7 +81,7 @@ def work_on_replicas(
 def _share(prepared: Prepared, replica: int, replicas: int) -> Prepared:
     """One replica's GPUs, and its part of the node's graders."""
     settings, gpus = prepared.settings, prepared.plan.gpus_per_replica
-    graders = settings.grader.workers or worker_count(replicas * engine_cpus(prepared))
+    graders = settings.grader.workers or worker_count(replicas * prepared.engine_cpus)
     grader = settings.grader.model_copy(update={"workers": max(1, graders // replicas)})
     devices = prepared.machine.devices[replica * gpus : (replica + 1) * gpus]
     return replace(

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from evalrun.reporting.results import usable_verdicts
 from evalrun.runner.loop import Draft
 from evalrun.runner.prepare import Prepared
-from evalrun.samples import Request, SampleId, Verdict
+from evalrun.samples import SampleId, Verdict
 from evalrun.store.answers import AnswerRef, find_damaged
 from evalrun.store.contents import Contents, read_checkpoints, read_contents
 from evalrun.store.folder import RunFolder
-from evalrun.store.lines import unpack_tokens
 from evalrun.store.records import Start
 
 
@@ -57,8 +56,7 @@ def read_backlog(
     answered = [sample for sample in samples if sample in contents.answers]
     verdicts = usable_verdicts(prepared.start(), contents)
 
-    request_for = requests_of(prepared)
-    drafts = {sample: Draft(request_for(sample)) for sample in samples if sample not in contents.answers}
+    drafts = {sample: Draft(prepared.request(sample)) for sample in samples if sample not in contents.answers}
     for sample, tokens in read_checkpoints(folder, drafts, contents.damage).items():
         drafts[sample].tokens.extend(tokens)
 
@@ -72,17 +70,6 @@ def read_backlog(
         verdicts=[verdicts[sample] for sample in answered if sample in verdicts],
         lengths=_lengths(contents),
     )
-
-
-def requests_of(prepared: Prepared) -> Callable[[SampleId], Request]:
-    """Siblings share one copy of their prompt."""
-    prompts = {key: unpack_tokens(problem.prompt_tokens) for key, problem in prepared.problems.items()}
-
-    def request_for(sample: SampleId) -> Request:
-        key, seed = (sample.task, sample.problem), sample.seed(prepared.settings.sampling.seed)
-        return Request(sample, prompts[key], prepared.problems[key].max_tokens, seed)
-
-    return request_for
 
 
 def _remove_damaged(contents: Contents, samples: Sequence[SampleId]) -> list[AnswerRef]:

@@ -10,9 +10,7 @@ from evalrun.samples import FinishReason, Request, SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.scheduling.view import Job, Update
 
-COLLECT_AFTER_OBJECTS = 50_000
-"""A step's outputs are thousands of objects that die with the next. At Python's default of 700, the garbage collector
-would take them for long-lived ones, and search the whole heap every few seconds."""
+_COLLECT_AFTER_OBJECTS = 50_000
 
 
 @dataclass(slots=True)
@@ -39,7 +37,7 @@ class Step:
 
 def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Draft]) -> Iterator[Step]:
     """Grow the drafts until the scheduler has no work left."""
-    gc.set_threshold(max(gc.get_threshold()[0], COLLECT_AFTER_OBJECTS))
+    collect_garbage_rarely()
     while not scheduler.done:
         decision = scheduler.decide()
         if decision.pause:
@@ -60,3 +58,11 @@ def generate(engine: Engine, scheduler: Scheduler, drafts: Mapping[SampleId, Dra
             if finish_reason:
                 finished.append((sample, finish_reason))
         yield Step(update, finished, generated_tokens, len(decision.pause))
+
+
+def collect_garbage_rarely() -> None:
+    """A step's outputs are thousands of objects that die with the next.
+
+    At Python's default of 700, they would pass for long-lived, and the whole heap be searched every few seconds.
+    """
+    gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_AFTER_OBJECTS))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from evalrun.engines.protocol import Engine
 from evalrun.reporting.status import GENERATING
-from evalrun.runner.backlog import requests_of
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.loop import Draft
 from evalrun.runner.prepare import Prepared
@@ -25,7 +24,7 @@ class Peers:
     def __init__(
         self, prepared: Prepared, seat: Seat, drafts: MutableMapping[SampleId, Draft], books: Bookkeeper
     ) -> None:
-        self._seat, self._books, self._request_for = seat, books, requests_of(prepared)
+        self._seat, self._books, self._request_for = seat, books, prepared.request
         self._sharer = Sharer(seat, drafts, self._request_for, self._burdens, books.change_hand)
         # A budget is kept round by round within each hand, and the other schedules promise not to move a sample.
         self._sharing = bool(seat.name) and prepared.settings.schedule == "adaptive" and not prepared.settings.budget

@@ -1,14 +1,15 @@
 """From settings to everything that a run needs. All bad input shows here, before anything is written or started."""
 
-import gc
+import functools
 import hashlib
 import json
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
+from typing import Self
 
 from evalrun.config.settings import Settings
 from evalrun.discovery.model import read_model
@@ -21,8 +22,9 @@ from evalrun.planning.plan import Plan
 from evalrun.planning.refusals import check_cpu_is_meant
 from evalrun.runner.history import kept_data_commit, kept_model_commit, kept_samples, read_history
 from evalrun.runner.identity import Identity, find_earlier, full_identity, require_same, run_path
-from evalrun.runner.loop import COLLECT_AFTER_OBJECTS
+from evalrun.runner.loop import collect_garbage_rarely
 from evalrun.runner.site import survey
+from evalrun.samples import Request, SampleId
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pack_tokens, unpack_tokens
 from evalrun.store.records import Start, StoredProblem, TaskTarget
@@ -49,6 +51,24 @@ class Prepared:
     def run_dir(self) -> Path:
         return run_path(self.settings, self.identity)
 
+    @property
+    def engine_cpus(self) -> int:
+        """The engine's core, its host and each GPU's worker keep a CPU busy."""
+        return 1 + (self.plan.gpus_per_replica if starts_engine(self.settings) else 0)
+
+    def with_budget(self, seconds: float) -> Self:
+        """For a worker that has only a part of the run's budget. However little that is, it finishes a round."""
+        return replace(self, settings=self.settings.model_copy(update={"budget": max(1.0, seconds)}))
+
+    def request(self, sample: SampleId) -> Request:
+        key, seed = (sample.task, sample.problem), sample.seed(self.settings.sampling.seed)
+        return Request(sample, self._prompts[key], self.problems[key].max_tokens, seed)
+
+    @functools.cached_property
+    def _prompts(self) -> Mapping[ProblemKey, Sequence[int]]:
+        """Siblings share one copy of their prompt."""
+        return {key: unpack_tokens(problem.prompt_tokens) for key, problem in self.problems.items()}
+
     def start(self) -> Start:
         targets = {
             b.settings.name: TaskTarget(
@@ -74,7 +94,7 @@ class Prepared:
 def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: bool = True) -> Prepared:
     """`runs_here` is false on a login node, which has not the GPUs that the plan is for."""
     # At Python's default, the garbage collector takes a sixth of the time that lighteval needs to import.
-    gc.set_threshold(max(gc.get_threshold()[0], COLLECT_AFTER_OBJECTS))
+    collect_garbage_rarely()
     model = settings.require_model()
     earlier = find_earlier(settings)
     earlier_start = earlier.latest_start() if earlier else None
@@ -110,6 +130,11 @@ def prepare(settings: Settings, announce: Callable[[str], None], *, runs_here: b
     for key in stored.keys() & records.keys():
         _require_unchanged(stored[key], records[key], path)
     return Prepared(settings, files, site.machine, tokenizer, benchmarks, records, plan, identity)
+
+
+def starts_engine(settings: Settings) -> bool:
+    """Otherwise the weights and the GPUs are a server's."""
+    return settings.engine.name == "vllm"
 
 
 def grading_rules(settings: Settings) -> str:

@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
-from evalrun.config.settings import Settings
 from evalrun.grading.pool import GraderPool
 from evalrun.hub.models import fetch_weights
 from evalrun.reporting.live import Display, Progress
 from evalrun.runner.backlog import read_backlog
 from evalrun.runner.bookkeeper import Bookkeeper
-from evalrun.runner.engine_start import OpenEngine, Starter, open_engine
+from evalrun.runner.engine_start import OpenEngine, open_engine
 from evalrun.runner.peers import Peers
-from evalrun.runner.prepare import Prepared, grading_rules
+from evalrun.runner.prepare import Prepared, grading_rules, starts_engine
 from evalrun.runner.recorder import open_recorder
 from evalrun.runner.signals import StopRequest
+from evalrun.runner.startup import Starter
 from evalrun.runner.supervisor import Supervisor
 from evalrun.samples import SampleId
 from evalrun.scheduling.scheduler import Scheduler, make_scheduler
@@ -40,7 +39,7 @@ def work(
         return
     if backlog.drafts and starts_engine(settings):
         fetch_weights(settings.require_model(), prepared.model)
-    reserved_cpus = engine_cpus(prepared) if backlog.drafts else 0
+    reserved_cpus = prepared.engine_cpus if backlog.drafts else 0
 
     graders = GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=reserved_cpus)
     with (
@@ -79,18 +78,3 @@ def work(
         while recorder.pending:
             books.tick("Grading")
             time.sleep(0.05)
-
-
-def with_budget(prepared: Prepared, seconds: float) -> Prepared:
-    """For a worker that has only a part of the run's budget. However little that is, it finishes a round."""
-    return replace(prepared, settings=prepared.settings.model_copy(update={"budget": max(1.0, seconds)}))
-
-
-def starts_engine(settings: Settings) -> bool:
-    """Otherwise the weights and the GPUs are a server's."""
-    return settings.engine.name == "vllm"
-
-
-def engine_cpus(prepared: Prepared) -> int:
-    """The engine's core, its host and each GPU's worker keep a CPU busy."""
-    return 1 + (prepared.plan.gpus_per_replica if starts_engine(prepared.settings) else 0)

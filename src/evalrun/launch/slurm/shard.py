@@ -20,7 +20,6 @@ from evalrun.reporting.plan_view import render_plan
 from evalrun.runner.backlog import read_remainder
 from evalrun.runner.prepare import prepare
 from evalrun.runner.signals import StopRequest
-from evalrun.runner.work import with_budget
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, AlreadyRunning, Claim, shard_scope
 from evalrun.store.folder import RunFolder
@@ -92,7 +91,7 @@ def _work(
     prepared = prepare(for_this_node(stored, folder, display), display.show)
     display.print(render_plan(whole_array(prepared.plan, prepared.settings, shards)))
     if stored.budget:
-        prepared = with_budget(prepared, stored.budget / waves_of(stored, shards) - spent_seconds)
+        prepared = prepared.with_budget(stored.budget / waves_of(stored, shards) - spent_seconds)
     work_on_replicas(prepared, folder, left, claim, display)
     rest = read_remainder(folder, [sample for sample in seat.hand(dealt) if sample in wanted])
     if undone := [sample for sample in rest.samples if sample not in rest.beyond_budget]:

@@ -26,9 +26,8 @@ from evalrun.planning.pins import read_pins
 from evalrun.reporting.text import duration
 from evalrun.runner.backlog import Remainder, read_remainder
 from evalrun.runner.history import kept_samples
-from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.prepare import Prepared, prepare, starts_engine
 from evalrun.runner.run import open_run
-from evalrun.runner.work import starts_engine
 from evalrun.samples import SampleId
 from evalrun.store.folder import RunFolder
 from evalrun.store.submissions import Submission, SubmissionFolder
