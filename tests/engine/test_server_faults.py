@@ -1,18 +1,25 @@
 """The faults that a real server does not show on demand, from a scripted one on loopback."""
 
+import contextlib
 import json
+import resource
+import ssl
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tenacity
 
 from benchmarks.stand_in import stand_in_settings
-from evalrun.engines.server.probe import _is_same_model
+from evalrun.engines.server.engine import ServerEngine
+from evalrun.engines.server.probe import _is_same_model, probe
 from evalrun.engines.simulated import simulated_tokens
 from evalrun.errors import BadInput, EvalrunError
 from evalrun.reporting.live import Display
 from evalrun.runner.run import run
+from evalrun.samples import Request, SampleId
 from tests.engine.conftest import stored_tokens
 
 ANSWER_TOKENS = 10
@@ -34,16 +41,16 @@ class Scripted(BaseHTTPRequestHandler):
         elif self.path == "/v1/models":
             self.reply(200, json.dumps({"data": [server.card]}))
         elif server.cache_dtype:
-            labels = f'block_size="16",cache_dtype="{server.cache_dtype}",num_gpu_blocks="101"'
-            self.reply(
-                200, f"vllm:cache_config_info{{{labels}}} 1.0\nvllm:num_preemptions_total {7 + len(server.bodies)}.0\n"
-            )
+            labels = f'block_size="16",cache_dtype="{server.cache_dtype}",{server.sizes}'
+            lines = [f'vllm:cache_config_info{{{labels},engine="{number}"}} 1.0' for number in range(server.replicas)]
+            self.reply(200, "\n".join([*lines, f"vllm:num_preemptions_total {7 + len(server.bodies)}.0\n"]))
         else:
             self.reply(404)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
+        self.server.may_answer.wait()
         fault = self.server.faults.pop(0) if self.server.faults else None
         if isinstance(fault, int):
             return self.reply(fault, "no")
@@ -69,16 +76,28 @@ def server(tmp_path, console, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
         server.card = {"id": "alias", "root": str(tmp_path / "model"), "max_model_len": 512}
         server.key, server.cache_dtype, server.faults, server.bodies = None, "auto", [], []
+        server.sizes, server.replicas, server.may_answer = 'num_gpu_blocks="101"', 1, threading.Event()
+        server.may_answer.set()
         base = [
             "engine=server",
             f"engine.url=127.0.0.1:{server.server_port}",
             "samples=1",
             "sampling.max_new_tokens=64",
         ]
-        server.run = lambda *more: run(stand_in_settings(tmp_path, 1, [*base, *more]), Display(console))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.settings = lambda *more: stand_in_settings(tmp_path, 1, [*base, *more])
+        server.run = lambda *more: run(server.settings(*more), Display(console))
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.may_answer.set()
         server.shutdown()
+
+
+def facts_of(settings):
+    return probe(settings.engine, settings.model.id, None)
+
+
+def engine_of(settings):
+    return contextlib.closing(ServerEngine(settings.engine, facts_of(settings), settings.sampling, 512))
 
 
 def assert_whole(results):
@@ -114,6 +133,60 @@ def test_without_metrics_the_concurrency_is_fixed_and_that_is_said(server, conso
     server.cache_dtype = None
     assert_whole(server.run("engine.concurrency=5"))
     assert "no /metrics" in console.file.getvalue() and "fixed 5 samples" in console.file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("replicas", "sizes", "kv_tokens"),
+    [
+        (1, 'num_gpu_blocks="96",kv_cache_size_tokens="1536"', 95 * 16),
+        # vLLM sums the blocks over its replicas, and states the tokens of one.
+        (4, 'num_gpu_blocks="384",kv_cache_size_tokens="1536"', 4 * 95 * 16),
+        (4, 'num_gpu_blocks="384"', 4 * 95 * 16),
+        (2, 'num_gpu_blocks="192",kv_cache_size_tokens="768"', 2 * 47 * 16),
+    ],
+)
+def test_the_cache_is_that_of_all_replicas(server, replicas, sizes, kv_tokens):
+    server.replicas, server.sizes = replicas, sizes
+    assert facts_of(server.settings()).kv_tokens == kv_tokens
+
+
+def test_samples_beyond_the_concurrency_wait_on_our_side(server):
+    server.may_answer.clear()
+    with engine_of(server.settings("engine.concurrency=2")) as engine:
+        for number in range(4):
+            engine.submit(Request(SampleId("t", "p", number), [4], 64, number), ())
+        while len(server.bodies) < 2:
+            time.sleep(0.01)
+        engine.poll()
+        assert len(server.bodies) == 2
+        server.may_answer.set()
+        finished = 0
+        while finished < 4:
+            finished += sum(output.finish_reason == "stop" for output in engine.poll().outputs)
+
+
+def test_the_limit_on_open_files_is_raised_for_the_connections(server, monkeypatch):
+    limits = [(1024, 4096)]
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: limits[-1])
+    monkeypatch.setattr(resource, "setrlimit", lambda kind, new: limits.append(new))
+    with engine_of(server.settings("engine.concurrency=1024")):
+        assert limits[-1] == (1536, 4096)
+    with pytest.raises(BadInput, match=r"allows 4,096.*engine.concurrency=3584"):
+        engine_of(server.settings("engine.concurrency=4096"))
+
+
+def test_https_trusts_the_certificates_that_the_system_does(server, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server.get_request = lambda: (context.wrap_socket(server.socket.accept()[0], server_side=True), None)
+    url = f"engine.url=https://127.0.0.1:{server.server_port}"
+    with pytest.raises(BadInput, match="SSL_CERT_FILE"):
+        server.run(url, "engine.wait=1s")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert facts_of(server.settings(url)).name == "alias"
 
 
 def test_the_key_comes_from_the_environment(server, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import queue
+import resource
 import threading
 import time
 from collections.abc import Collection, Sequence
@@ -17,6 +18,7 @@ from evalrun.engines.protocol import EngineFailed
 from evalrun.engines.server.probe import authorization, connect, count_preemptions
 from evalrun.engines.server.stream import Stream
 from evalrun.engines.watchdog import WAIT_SECONDS, Watchdog
+from evalrun.errors import BadInput
 from evalrun.planning.plan import ServerFacts
 from evalrun.samples import FinishReason, Request, SampleId
 from evalrun.scheduling.view import Capacity, Output, Update
@@ -26,6 +28,8 @@ _METRICS_SECONDS = 2.0
 _MAX_EVENT_BYTES = 16 << 20
 # A large batch sends fewer, larger events. Our view then lags by as many steps, which a small cache cannot afford.
 _LARGE_CACHE_TOKENS, _TOKENS_PER_EVENT = 100_000, 4
+# Beside the connections: the run folder, the graders' pipes and the libraries' own.
+_OTHER_FILES = 512
 
 
 class _News(NamedTuple):
@@ -38,10 +42,10 @@ class ServerEngine:
     def __init__(
         self, settings: EngineSettings, served: ServerFacts, sampling: SamplingSettings, max_model_len: int
     ) -> None:
+        _allow_connections(served.concurrency)
         # Without /metrics, a cache that never binds, so that only the concurrency does.
-        kv_tokens = served.kv_tokens or served.concurrency * served.block_tokens * (
-            max_model_len // served.block_tokens + 32
-        )
+        ample_blocks = served.concurrency * (max_model_len // served.block_tokens + 32)
+        kv_tokens = served.kv_tokens or ample_blocks * served.block_tokens
         self.capacity = Capacity(kv_tokens, served.block_tokens, served.concurrency)
         self._url = f"{settings.url}/v1/completions"
         # The server takes any field that is left out from the model's generation_config.json.
@@ -66,7 +70,8 @@ class ServerEngine:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._session = asyncio.run_coroutine_threadsafe(_open_session(settings), self._loop).result()
+        opening = _open_session(settings, served.concurrency)
+        self._session = asyncio.run_coroutine_threadsafe(opening, self._loop).result()
 
     def now(self) -> float:
         return time.monotonic()
@@ -145,20 +150,35 @@ class ServerEngine:
         elif self.now() - self._metrics_read > _METRICS_SECONDS:
             self._metrics_read = self.now()
             threading.Thread(target=self._read_metrics, daemon=True).start()
+        before, self._counted = self._counted, self._preemptions
         # A restart sets the server's counter back.
-        new, self._counted = max(0, (latest := self._preemptions) - self._counted), latest
-        return new
+        return max(0, self._counted - before)
 
     def _read_metrics(self) -> None:
+        # httpx raises this if the engine was closed in the meantime.
         with contextlib.suppress(RuntimeError):
             if (count := count_preemptions(self._client)) is not None:
                 self._preemptions = count
 
 
-async def _open_session(settings: EngineSettings) -> aiohttp.ClientSession:
+def _allow_connections(concurrency: int) -> None:
+    """Each sample has a connection, and a shell's usual limit is 1,024 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = concurrency + _OTHER_FILES
+    if hard != resource.RLIM_INFINITY and files > hard:
+        raise BadInput(
+            f"{concurrency:,} samples at once need {files:,} open files, and the system allows {hard:,}. "
+            f"Raise `ulimit -Hn`, or use engine.concurrency={max(1, hard - _OTHER_FILES)}."
+        )
+    if soft != resource.RLIM_INFINITY and files > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+
+
+async def _open_session(settings: EngineSettings, concurrency: int) -> aiohttp.ClientSession:
     """aiohttp, since httpx's connection pool slows with the square of its size."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        # schedule=off submits more than that, and those wait for a connection.
+        connector=aiohttp.TCPConnector(limit=concurrency),
         headers=authorization(settings),
         # A sample may wait long in the server's queue. The watchdog notices when nothing at all arrives.
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),

@@ -1,12 +1,13 @@
 """What a server says of itself: its model, its length limit, its cache and its preemptions."""
 
 import os
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import httpx
+import msgspec
 import tenacity
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,6 +31,17 @@ class _NotReady(Exception):
     pass
 
 
+class _Card(msgspec.Struct):
+    id: str
+    root: str | None = None
+    """The hub id or the folder that was loaded. An adapter's is its own, not the base model's."""
+    max_model_len: int | None = None
+
+
+class _Cards(msgspec.Struct):
+    data: list[_Card]
+
+
 def authorization(engine: EngineSettings) -> dict[str, str]:
     key = os.environ.get(engine.key_variable, "").strip()
     if not key.isascii() or not key.isprintable():
@@ -38,9 +50,14 @@ def authorization(engine: EngineSettings) -> dict[str, str]:
 
 
 def connect(engine: EngineSettings) -> httpx.Client:
-    # A cluster's proxy is for the internet, and cannot reach its nodes.
     return httpx.Client(
-        base_url=str(engine.url), headers=authorization(engine), timeout=_TIMEOUT_SECONDS, trust_env=False
+        base_url=str(engine.url),
+        headers=authorization(engine),
+        timeout=_TIMEOUT_SECONDS,
+        # A cluster's proxy is for the internet, and cannot reach its nodes.
+        trust_env=False,
+        # The system's certificates, which the streams use too.
+        verify=ssl.create_default_context(),
     )
 
 
@@ -67,21 +84,21 @@ def probe(engine: EngineSettings, model_id: str, while_waiting: Callable[[str], 
                 f"No server is ready at {engine.url} after {time.monotonic() - began:.0f} s ({error}). "
                 "Start `vllm serve`, check engine.url, or raise engine.wait."
             ) from error
-        labels = (labels for name, labels, _ in _metrics(client) if name == "vllm:cache_config_info")
-        cache = next((found for found in labels if found.get("num_gpu_blocks", "").isdecimal()), None)
-    name, length = card["id"], card.get("max_model_len")
-    if cache is None:
-        return ServerFacts(name, length, engine.concurrency or _BLIND_CONCURRENCY)
-    blocks, block_tokens, stated = (
-        int(cache["num_gpu_blocks"]),
-        int(cache["block_size"]),
-        cache.get("kv_cache_size_tokens", ""),
-    )
-    kv_tokens = usable_kv_tokens(
-        blocks, block_tokens, int(stated) if length and stated.isdecimal() else None, length or 1
-    )
+        caches = [
+            labels
+            for name, labels, _ in _metrics(client)
+            if name == "vllm:cache_config_info" and labels.get("num_gpu_blocks", "").isdecimal()
+        ]
+    if not caches:
+        return ServerFacts(card.id, card.max_model_len, engine.concurrency or _BLIND_CONCURRENCY)
+    cache, replicas = caches[0], len({labels.get("engine") for labels in caches})
     return ServerFacts(
-        name, length, engine.concurrency or _CONCURRENCY, kv_tokens, block_tokens, cache.get("cache_dtype", "auto")
+        name=card.id,
+        max_model_len=card.max_model_len,
+        concurrency=engine.concurrency or _CONCURRENCY,
+        kv_tokens=_kv_tokens(cache, replicas, card.max_model_len),
+        block_tokens=int(cache["block_size"]),
+        kv_cache_dtype=cache.get("cache_dtype", "auto"),
     )
 
 
@@ -91,10 +108,21 @@ def count_preemptions(client: httpx.Client) -> int | None:
     return round(sum(counts)) if counts else None
 
 
-def _models(client: httpx.Client, engine: EngineSettings) -> list[dict[str, Any]]:
+def _kv_tokens(cache: Mapping[str, str], replicas: int, max_model_len: int | None) -> int:
+    """With data parallelism, vLLM gives the blocks of all replicas, but states the tokens of one."""
+    blocks, stated = int(cache["num_gpu_blocks"]) // replicas, cache.get("kv_cache_size_tokens", "")
+    stated_tokens = int(stated) if max_model_len and stated.isdecimal() else None
+    return replicas * usable_kv_tokens(blocks, int(cache["block_size"]), stated_tokens, max_model_len or 1)
+
+
+def _models(client: httpx.Client, engine: EngineSettings) -> list[_Card]:
     try:
         response = client.get("/v1/models")
     except httpx.TransportError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise BadInput(
+                f"The certificate of {engine.url} is not trusted ({error}). Set SSL_CERT_FILE to its issuer's."
+            ) from error
         raise _NotReady(str(error) or type(error).__name__) from error
     if response.status_code == 429 or response.is_server_error:
         raise _NotReady(f"HTTP {response.status_code}")
@@ -102,21 +130,19 @@ def _models(client: httpx.Client, engine: EngineSettings) -> list[dict[str, Any]
         fault = "refuses the key in" if authorization(engine) else "wants a key. Put it in"
         raise BadInput(f"The server at {engine.url} {fault} {engine.key_variable}.")
     try:
-        return [card | {"id": str(card["id"])} for card in response.json()["data"]]
-    except (ValueError, KeyError, TypeError) as error:
+        return msgspec.json.decode(response.content, type=_Cards).data
+    except msgspec.DecodeError as error:
         raise BadInput(
             f"{engine.url}/v1/models gives no list of models (HTTP {response.status_code}). "
             "Give engine.url the address of `vllm serve`."
         ) from error
 
 
-def _choose(cards: list[dict[str, Any]], engine: EngineSettings, model_id: str) -> dict[str, Any]:
+def _choose(cards: list[_Card], engine: EngineSettings, model_id: str) -> _Card:
     for card in cards:
-        # An adapter's card names the base model as its parent, and is another model.
-        source = str(card.get("root") or card["id"])
-        if card["id"] == engine.served_name or (engine.served_name is None and _is_same_model(source, model_id)):
+        if card.id == engine.served_name if engine.served_name else _is_same_model(card.root or card.id, model_id):
             return card
-    served = ", ".join(f"{card['id']} (from {card.get('root') or 'an unknown source'})" for card in cards) or "nothing"
+    served = ", ".join(f"{card.id} (from {card.root or 'an unknown source'})" for card in cards) or "nothing"
     raise BadInput(
         f"The server at {engine.url} serves {served}, not {engine.served_name or model_id}. Change model=, or if it "
         "is the same model, say so with engine.served_name=NAME."

@@ -11,7 +11,7 @@ from evalrun.engines.protocol import EngineFailed
 from evalrun.errors import EvalrunError
 from evalrun.samples import FinishReason, Request
 
-MAX_ATTEMPTS = 7
+_MAX_ATTEMPTS = 7
 """In a row without a new token. The waits between them add up to about a minute."""
 BACK_OFF = tenacity.wait_exponential(max=30) + tenacity.wait_random(0, 1)
 
@@ -55,7 +55,7 @@ class Stream:
         """Returns only after it has delivered a finish reason."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Broken),
-            stop=tenacity.stop_after_attempt(MAX_ATTEMPTS),
+            stop=tenacity.stop_after_attempt(_MAX_ATTEMPTS),
             wait=_wait_seconds,
             reraise=True,
         )
@@ -64,7 +64,7 @@ class Stream:
             while not finished:
                 finished = await retrying(self._attempt)
         except _Broken as error:
-            raise EngineFailed(f"The server failed a sample {MAX_ATTEMPTS} times in a row ({error}).") from error
+            raise EngineFailed(f"The server failed a sample {_MAX_ATTEMPTS} times in a row ({error}).") from error
 
     async def _attempt(self) -> bool:
         """Whether the sample is finished. A stream that breaks after some progress is no failed attempt."""
