@@ -38,6 +38,16 @@ def log_of(*lines):
         (["AssertionError: DP adjusted local rank 2 is out of bounds."], "too_few_gpus", "never"),
         (["HTTPError: 403 Client Error: Forbidden for url"], "model_gated", "never"),
         (
+            ["HTTPStatusError: Client error '401 Unauthorized'", "GatedRepoError: 401 Client Error."],
+            "model_gated",
+            "never",
+        ),
+        (
+            ["HTTPStatusError: Client error '401 Unauthorized'", "RepositoryNotFoundError: 401 Client Error."],
+            "model_not_found",
+            "never",
+        ),
+        (
             ["KeyError: 'novel'", "ValueError: but Transformers does not recognize this architecture"],
             "model_too_new",
             "never",
@@ -69,6 +79,23 @@ def test_failures_without_a_root_error():
     assert diagnose("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.").kind == "engine_died"
     assert diagnose("INFO Starting to load model\nERROR: vLLM server failed to start").kind == "gave_up_waiting"
     assert diagnose(f"{OOM}\nERROR: vLLM server failed to start").kind == "out_of_memory"
+
+
+def test_source_in_a_boxed_traceback_is_no_error():
+    """As lighteval's command line prints one."""
+    source = [
+        "│   71 │   if isinstance(error, GatedRepoError):    │",
+        '│   72 │   │   "No available memory for the cache blocks" │',
+    ]
+    found = diagnose("\n".join([*source, "KeyError: 'lm_head'"]))
+    assert (found.kind, found.evidence) == ("unknown_error", "KeyError: 'lm_head'")
+    assert diagnose(f"│ /vllm/fp8.py:3 in create_weights │\n{OOM}").kind == "weights_do_not_fit"
+
+
+def test_only_an_error_tells_of_a_size_that_does_not_divide():
+    assert diagnose("So 2024 is not divisible by 3, and the answer is 7.") is None
+    error = "AssertionError: 128256 is not divisible by 5"
+    assert diagnose(log_of('assert a % b == 0, "{} is not divisible by {}".format(', error)).evidence == error
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from evalrun.engines import diagnosis_signs as signs
@@ -13,11 +13,15 @@ _COLOUR = re.compile(r"(?:\x1b|\^\[)?\[\d{1,2}(?:;\d{1,3}){0,4}m")
 _EXCEPTION = re.compile(r"(?:^|[\s\]):])((?:\w{1,40}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception)(?::\s.*|:?$))")
 # vLLM logs the tracebacks of what it has dealt with at these levels.
 _HANDLED = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b[ \]:]|\w+Warning: |Retrying in ")
-_FRAME = re.compile(r'File ".*", line \d+, in ')
-# A traceback quotes source, which names errors that did not happen.
-_SOURCE = re.compile(r"\b(?:raise|except) \(?[\w.]{0,80}(?:Error|Exception)\b")
+_FRAME = re.compile(r'File ".*", line \d+, in |│ \S+:\d+ in ')
+# A traceback quotes source, which names errors that did not happen. lighteval's has whole passages, in a box.
+_SOURCE = re.compile(r"\b(?:raise|except) \(?[\w.]{0,80}(?:Error|Exception)\b|│ ")
 _STARTED = re.compile(r"init engine \(profile, create kv cache|Application startup complete|Starting vLLM API server")
 _FREE_MEMORY = re.compile(r"Free memory on device[^(]{0,40}\((\d+(?:\.\d+)?)/(\d+(?:\.\d+)?) GiB\)")
+_WRAPPER = re.compile(
+    f"{signs.START_FAILED.pattern}|{signs.ENGINE_DIED.pattern}"
+    r"|^(?:asyncio\.exceptions\.)?(?:_?queue\.|Timeout|Cancelled)"
+)
 _LONGEST_LINE = 4000
 _TRACEBACK_LINES = 200
 
@@ -115,16 +119,13 @@ def _place_of_shortage(found: Diagnosis, lines: Sequence[Line]) -> Diagnosis:
     start = max((index for index, line in enumerate(before) if "Traceback (most" in line.text), default=0)
     frames = [line for line in before[start:] if _FRAME.search(line.text) or line.number == found.line]
     if place := _first(signs.OUT_OF_MEMORY_IN, frames):
-        return Diagnosis(place.kind, place.cause, place.fix, found.evidence, found.line, place.recovery)
+        return replace(place, evidence=found.evidence, line=found.line)
     return found
 
 
 def _first_unknown_exception(errors: Sequence[Line]) -> Diagnosis | None:
-    wrappers = re.compile(f"{signs.START_FAILED.pattern}|{signs.ENGINE_DIED.pattern}|^(?:_?queue\\.|Timeout|Cancelled)")
     for line in errors:
-        if (found := _EXCEPTION.search(line.text)) and not wrappers.search(
-            found[1].removeprefix("asyncio.exceptions.")
-        ):
+        if (found := _EXCEPTION.search(line.text)) and not _WRAPPER.search(found[1]):
             cause = "The first error in the log is none that evalrun knows."
             fix = "Start from that error: those after it usually follow from it."
             return Diagnosis("unknown_error", cause, fix, _quote(line.text, found), line.number)

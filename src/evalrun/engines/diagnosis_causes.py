@@ -58,7 +58,8 @@ CAUSES = (
     ),
     Rule(
         "parallel_layout",
-        r"is not divisible by|must be divisible by tensor parallel size|not aligned with the quantized weight shape",
+        r"[Ee]rror[:,] .{0,300}is not divisible by|must be divisible by tensor parallel size"
+        r"|not aligned with the quantized weight shape",
         "The tensor parallel size does not divide one of the model's dimensions.",
         "Choose a tensor_parallel_size that divides the heads and the vocabulary, and use other GPUs as replicas.",
     ),
@@ -90,8 +91,8 @@ CAUSES = (
     ),
     Rule(
         "model_gated",
-        r"40[13] Client Error|Client error '40[13] |GatedRepoError|trying to access a gated repo",
-        "The hub refuses access to the model: it is gated or private.",
+        r"GatedRepoError|trying to access a gated repo",
+        "The hub refuses access to the model: it is gated.",
         "Accept its licence on the hub, and set HF_TOKEN to a token that has access.",
     ),
     Rule(
@@ -99,7 +100,8 @@ CAUSES = (
         r"RepositoryNotFoundError|RevisionNotFoundError|Invalid repository ID or local directory"
         r"|Cannot find any model weights",
         "The model or its weights were not found.",
-        "Check the id, the revision or the folder, which needs the weights as well as config.json.",
+        "Check the id, the revision or the folder, which needs the weights as well as config.json. A private model "
+        "needs HF_TOKEN.",
     ),
     Rule(
         "model_too_new",

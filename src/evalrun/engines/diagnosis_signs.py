@@ -36,6 +36,13 @@ SYMPTOMS = (
         "Start again, or choose another port.",
         "again",
     ),
+    # The hub gives these for a mistyped id too, which a later error then names.
+    Rule(
+        "model_gated",
+        r"40[13] Client Error|Client error '40[13] ",
+        "The hub refuses access: the model is gated or private, or the token is not valid.",
+        "Set HF_TOKEN to a token that has access.",
+    ),
     Rule(
         "network",
         r"Connect(?:ion)?Error|ConnectTimeout|ReadTimeout|RemoteProtocolError|ChunkedEncodingError|IncompleteRead"
