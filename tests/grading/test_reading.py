@@ -113,6 +113,21 @@ def test_lighteval_takes_whatever_lies_between_the_last_two_fences():
 
 
 @pytest.mark.parametrize(
+    ("text", "letter"),
+    [
+        ("Answer: B\n$\\boxed{C_2H_4}$", "B"),
+        ("Answer: B\n$\\boxed{\\text{D}_{3h}}$", "B"),
+        ("Answer: B, so the answer is $A^2$.", "B"),
+        ("Answer: A\n__Answer: B__", "B"),
+        ("The answer is B? No, the answer is A since it is polar.", "A"),
+        ("Answer: B\nThe answer: A isomer forms.", "B"),
+    ],
+)
+def test_a_capital_in_a_formula_or_as_an_article_is_no_choice(text, letter):
+    assert restate_choice(text, "ABCD") == f"Answer: {letter}"
+
+
+@pytest.mark.parametrize(
     "unit", ["\\boxed{", "\\boxed{1}, ", "Answer: ", "`", "```\n", " ", "\n", "<think></think>", "*"]
 )
 def test_a_model_stuck_in_a_loop_does_not_stall_the_readers(unit):

@@ -25,6 +25,8 @@ _DRESSED_INTEGER = re.compile(r"(?:\\(?:textbf|text|mathbf|mathrm)|\\[ ,;]|[\s({
 
 _AROUND_LETTER = r"(?:\\(?:boxed|text|textbf|mathbf|mathrm)\s*\{|\\[(\[]|[\s*_$(\[{`'\"]){0,40}+"
 _STATEMENT = r"(?i:answer|correct (?:option|choice))[ *_]*+(?:(?i:is|would be)\b[ *_]*+:?|:)"
+# As in `Answer: A photon is emitted`.
+_ARTICLE = r"A (?!(?:is|as|since|because)\b)[a-z]"
 
 
 def restate_math(text: str) -> str:
@@ -45,9 +47,9 @@ def restate_math(text: str) -> str:
 def restate_choice(text: str, letters: str) -> str | None:
     """None if the text names no option. lighteval would take the last letter of `DNA`."""
     text = _label_tags(text)
-    letter = rf"([{letters}])(?![^\W_]|['\u2019-]\w)"
-    # `Answer: A photon is emitted` starts a sentence.
-    stated = rf"{_STATEMENT}{_AROUND_LETTER}(?:(?i:option|choice){_AROUND_LETTER})?(?!A (?!is|because)[a-z]){letter}"
+    # Not the start of a word, of `D-glucose` or of a formula such as `C_2H_4`.
+    letter = rf"([{letters}])(?![^\W_]|['\u2019-]\w|\}}?(?:\^|_[\d{{]))"
+    stated = rf"{_STATEMENT}{_AROUND_LETTER}(?:(?i:option|choice){_AROUND_LETTER})?(?!{_ARTICLE}){letter}"
     boxed = rf"\\boxed\s*\{{{_AROUND_LETTER}{letter}"
     if statements := re.findall(f"{stated}|{boxed}", text):
         return f"Answer: {''.join(statements[-1])}"
