@@ -187,6 +187,7 @@ def test_a_functional_test_that_is_not_json_is_not_the_models_fault(pool):
         (f"{fenced(RIGHT)}</think>I give up.", {}, "no_answer"),
         (fenced(RIGHT), {"reasoning_open": True, "finish_reason": "length"}, "cut_off"),
         ("</think>```python\nprint(sum(map(int, input(", {"finish_reason": "length"}, "cut_off"),
+        ("</think>```python\nfor line in open(0):\n", {"finish_reason": "length"}, "cut_off"),
         (f"</think>{fenced(RIGHT)}\nThis works bec", {"finish_reason": "length"}, "correct"),
     ],
 )

@@ -10,6 +10,8 @@ from evalrun.grading.sandbox import kernel
 from evalrun.importing import long_import
 from evalrun.samples import Grading
 
+_UNFINISHED_PROGRAM = ("test 1: SyntaxError", "test 1: IndentationError")
+
 
 class Grader(Protocol):
     def grade(self, job: Job, text: str) -> Finding:
@@ -40,7 +42,7 @@ def _judge(grader: Grader, job: Job, grading: Grading) -> Finding:
             return Finding("cut_off", "the token limit came inside the reasoning")
         return Finding("no_answer", "the reasoning never ends")
     finding = grader.grade(job, text)
-    if job.truncated and (finding.outcome == "no_answer" or finding.detail.startswith("test 1: SyntaxError")):
+    if job.truncated and (finding.outcome == "no_answer" or finding.detail.startswith(_UNFINISHED_PROGRAM)):
         return Finding("cut_off", "the token limit came before a whole answer")
     return finding
 
