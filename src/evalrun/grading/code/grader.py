@@ -83,6 +83,7 @@ class CodeGrader:
         run = self._sandbox(numpy="numpy" in code).run(request.encode(), stdin, limits)
         if failure := _failure(run, limits):
             if function:
+                # Arguments that are not JSON are the data set's fault, and not the program's.
                 _parse_test(*filter(str.strip, case.input.split("\n")))
             return failure
         if function:

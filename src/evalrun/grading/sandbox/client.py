@@ -40,7 +40,6 @@ os.execv(sys.executable, sys.argv[2:])"""
 _SERVE = """\
 import sys
 sys.path[:] = sys.argv[2:]
-from evalrun.grading.sandbox.kernel import JOB_SIGNALS
 from evalrun.grading.sandbox.server import main
 main(sys.argv[1])"""
 

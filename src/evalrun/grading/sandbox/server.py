@@ -22,13 +22,13 @@ from evalrun.grading.sandbox import kernel, landlock, preload, readable, seccomp
 
 REPLY = struct.Struct("qd")
 """First the child's pid, then its exit code and CPU seconds."""
-CHANNELS = 5
-"""The child's descriptors: stdin, stdout, stderr, REPORT_FD and REQUEST_FD."""
 REPORT_FD, REQUEST_FD = 3, 4
 CONFINED = b"+"
 """The first byte of a report, written before any untrusted code runs. Without it, a failure is the sandbox's."""
 FILE_BYTES = 64 << 20
 _OPEN_FILES = 64
+_CHANNELS = 5
+"""The child's descriptors: stdin, stdout, stderr, REPORT_FD and REQUEST_FD."""
 
 
 class _Server:
@@ -52,7 +52,7 @@ class _Server:
         # A collection in a child would otherwise touch, and so copy, every page that it inherited.
         gc.freeze()
         connection.sendall(REPLY.pack(own_pid, 0))
-        while fds := socket.recv_fds(connection, 1, CHANNELS)[1]:
+        while fds := socket.recv_fds(connection, 1, _CHANNELS)[1]:
             if (pid := os.fork()) == 0:
                 connection.detach()
                 self._become_child(fds, own_pid)
