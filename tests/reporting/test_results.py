@@ -58,6 +58,16 @@ def test_only_the_budget_excuses_missing_samples(make_run, rows, cut):
         require_complete(results)
 
 
+def test_the_reason_why_an_answer_is_ungraded_is_told(make_run, cli):
+    folder = make_run({"aime24": [MadeProblem("7", [MadeSample("ungraded", detail="the grader died: Killed")])]})
+    line = json.loads(cli("export", folder.path).out)
+    assert (line["correct"], line["outcome"], line["detail"]) == (None, "ungraded", "the grader died: Killed")
+    with pytest.raises(EvalrunError) as raised:
+        require_complete(read_results(folder))
+    assert "1 answer could not be graded (aime24 7: the grader died: Killed)" in str(raised.value)
+    assert f"`evalrun resume {folder.path}`" in str(raised.value)
+
+
 def test_other_gradings_stand_side_by_side(make_run, cli):
     folder = make_run({"aime24": problems("+-", "--")})
     with contextlib.closing(Writer(folder)) as writer:

@@ -13,6 +13,7 @@ from evalrun.reporting.intervals import Interval, difference_interval
 from evalrun.reporting.provenance import set_up
 from evalrun.reporting.stored_run import StoredRun
 from evalrun.reporting.task_result import score_rows
+from evalrun.reporting.text import command
 from evalrun.reporting.timeline import read_timeline
 
 _MOST_CHANGES = 10
@@ -76,10 +77,10 @@ def compare_runs(a: StoredRun, b: StoredRun) -> Comparison:
             f"The runs have no problems in common: {a.folder.path} has {_held(a)}, and {b.folder.path} has {_held(b)}. "
             "Compare runs of one task on the same data."
         )
-    scored = {task: ps for task, ps in common.items() if a.scored[task][ps[0]] and b.scored[task][ps[0]]}
+    scored = {task: problems for task, problems in common.items() if a.samples(task) and b.samples(task)}
     if not scored:
-        unscored = a if not any(a.scored[task][ps[0]] for task, ps in common.items()) else b
-        raise BadInput(f"{unscored.folder.path} has no finished round to compare. Go on with `evalrun resume`.")
+        run_dir = (b if any(map(a.samples, common)) else a).folder.path
+        raise BadInput(f"{run_dir} has no finished round to compare. Go on with {command('resume', run_dir)}.")
     ours, theirs = set_up(a) | {"speed": _speed(a, scored)}, set_up(b) | {"speed": _speed(b, scored)}
     # A task that only one run has gets one warning, and not a line for each of its settings.
     lone = tuple(f"tasks.{task}." for task in a.scored.keys() ^ b.scored.keys())
@@ -127,14 +128,14 @@ def _compare_task(a: StoredRun, b: StoredRun, task: str, problems: Sequence[str]
     )
 
 
-def _speed(run: StoredRun, tasks: Iterable[str]) -> dict[str, Any]:
-    speed: dict[str, Any] = {name: run.contents.total(name) for name in ("generated_tokens", "recomputed_tokens")}
-    speed |= {name: run.contents.total(name) for name in ("preemptions", "pauses")}
+def _speed(run: StoredRun, tasks: Iterable[str]) -> dict[str, float]:
+    counters = ("generated_tokens", "recomputed_tokens", "preemptions", "pauses")
+    speed: dict[str, float] = {name: run.contents.total(name) for name in counters}
     if timeline := read_timeline(run.contents):
         speed["hours"] = round(timeline.seconds / 3600, 4)
         speed["tokens_per_second_per_engine"] = round(speed["generated_tokens"] / timeline.engine_seconds, 1)
     for task in tasks:
-        samples = [sample for row in run.scored[task].values() for sample in row]
+        samples = run.samples(task)
         speed[f"{task}.mean_tokens"] = round(fmean(sample.tokens for sample in samples))
         speed[f"{task}.truncated"] = round(fmean(sample.truncated for sample in samples), 4)
     return speed

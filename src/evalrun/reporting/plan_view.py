@@ -11,6 +11,7 @@ from evalrun.planning.hours import Hours
 from evalrun.planning.machine import gib
 from evalrun.planning.memory import Memory
 from evalrun.planning.plan import Plan, ServerFacts
+from evalrun.reporting.figures import counted
 from evalrun.reporting.text import duration, printable
 
 _BAR_CELLS = 74
@@ -85,7 +86,7 @@ def _engine(plan: Plan) -> Table:
         reason = "pinned" if plan.user_pins.pipeline_parallel_size else "no tensor split works on all GPUs"
         rows.append(("pipeline_parallel_size", str(replica.pipeline_parallel), reason))
     if replica.machine.gpus > 1:
-        rows.append(("replicas", str(plan.replicas), f"of {replica.gpus} GPU{'s' * (replica.gpus > 1)} each"))
+        rows.append(("replicas", str(plan.replicas), f"of {counted(replica.gpus, 'GPU')} each"))
     shown = {row[0] for row in rows}
     rows += [(name, str(value)[:24], "pinned") for name, value in plan.user_pins.arguments.items() if name not in shown]
     return _rows(rows, ("", "bold", "dim"))

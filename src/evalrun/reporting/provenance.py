@@ -10,7 +10,7 @@ _UNTOLD = ("model.shape", "profile", "columns", "output_dir", "run_dir")
 
 
 def made_with(run: StoredRun) -> dict[str, dict[str, Any]]:
-    start, engines = run.start, [engine for engines in run.contents.engines.values() for engine in engines]
+    start, engines = run.start, run.engines
     data = {f"data.{task}": f"{target.source}@{target.revision}" for task, target in start.tasks.items()}
     planned = start.plan["hardware"]
     return {
@@ -26,8 +26,7 @@ def made_with(run: StoredRun) -> dict[str, dict[str, Any]]:
 
 def set_up(run: StoredRun) -> dict[str, dict[str, Any]]:
     """`made_with`, and every setting and engine argument."""
-    engines = [engine for engines in run.contents.engines.values() for engine in engines]
-    engine_args = max(engines, key=lambda engine: engine.time).engine_args if engines else {}
+    engine_args = run.engines[-1].engine_args if run.engines else {}
     return {
         "settings": dict(_flattened(run.start.settings)),
         **made_with(run),

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from evalrun.errors import EvalrunError
+from evalrun.reporting.figures import counted
 from evalrun.reporting.provenance import made_with
 from evalrun.reporting.stored_run import StoredRun, finished_rounds, usable_verdicts
 from evalrun.reporting.task_result import TaskResult, task_results
+from evalrun.reporting.text import command
 from evalrun.samples import Grading, SampleId
 from evalrun.store.contents import Contents
 from evalrun.store.folder import RunFolder
@@ -44,6 +46,8 @@ class Results:
     """Samples without an answer."""
     ungraded: int
     """Answers without a verdict."""
+    failures: Mapping[SampleId, str]
+    """Why the grader failed, for those of them that it has tried."""
     set_aside: Mapping[SampleId, str]
     confinement: tuple[str, ...]
     made_with: Mapping[str, Mapping[str, Any]]
@@ -85,9 +89,10 @@ def results_of(run: StoredRun) -> Results:
         complete=not missing and not ungraded,
         cut_by_budget=bool(missing) and not ungraded and missing <= contents.beyond_budget(),
         tasks=task_results(run),
-        engine=_engine_totals(contents),
+        engine=_engine_totals(run),
         missing=len(missing),
         ungraded=ungraded,
+        failures={sample: run.failures[sample] for sample in wanted if sample in run.failures},
         set_aside={sample: contents.set_aside[sample] for sample in wanted if sample in contents.set_aside},
         confinement=tuple(sorted(contents.confinement)),
         made_with=made_with(run),
@@ -100,13 +105,13 @@ def write_results(folder: RunFolder) -> Results:
     return results
 
 
-def _engine_totals(contents: Contents) -> EngineTotals:
-    engine = max((e for starts in contents.engines.values() for e in starts), key=lambda e: e.time, default=None)
+def _engine_totals(run: StoredRun) -> EngineTotals:
+    engine = run.engines[-1] if run.engines else None
     counters = ("preemptions", "pauses", "generated_tokens", "recomputed_tokens", "resumed_tokens", "restarts")
     return EngineTotals(
         kv_tokens=engine.kv_tokens if engine else None,
         predicted_kv_tokens=engine.predicted_kv_tokens if engine else None,
-        **{counter: contents.total(counter) for counter in counters},
+        **{counter: run.contents.total(counter) for counter in counters},
     )
 
 
@@ -120,6 +125,8 @@ def require_complete(results: Results) -> None:
     if results.missing > len(results.set_aside):
         faults.append(f"{results.missing - len(results.set_aside)} samples have no answer")
     if results.ungraded:
-        faults.append(f"{results.ungraded} answers could not be graded")
+        reasons = (f" ({sample.task} {sample.problem}: {why})" for sample, why in results.failures.items())
+        faults.append(f"{counted(results.ungraded, 'answer')} could not be graded{next(reasons, '')}")
     if faults:
-        raise EvalrunError(f"The result is partial: {', and '.join(faults)}. `evalrun resume` tries them again.")
+        resume = command("resume", results.run_dir)
+        raise EvalrunError(f"The result is partial: {', and '.join(faults)}. {resume} tries them again.")

@@ -52,7 +52,7 @@ def partial_note(results: Results) -> str:
     return f"The run is not finished. Only rounds in which every problem has a verdict are scored: {rounds}."
 
 
-def telling_ks(samples: int) -> list[int]:
+def _telling_ks(samples: int) -> list[int]:
     """The powers of two, and the last."""
     return [k for k in range(2, samples + 1) if k == samples or k.bit_count() == 1]
 
@@ -63,7 +63,7 @@ def noise_verdict(published: Published) -> str:
 
 def _details(score: TaskResult) -> Iterator[tuple[int, str]]:
     """Each with its depth."""
-    more = [f"pass@{k} {percent(score.pass_at_k[k - 1])}" for k in telling_ks(score.samples)]
+    more = [f"pass@{k} {percent(score.pass_at_k[k - 1])}" for k in _telling_ks(score.samples)]
     if score.majority is not None and score.samples > 1:
         more.append(f"majority of {score.samples} {percent(score.majority)}")
     if more:

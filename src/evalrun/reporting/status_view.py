@@ -1,6 +1,5 @@
 """Progress in a terminal: the pieces that the live display and `evalrun status` share."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 
 from rich import box
@@ -9,9 +8,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from evalrun.reporting.figures import counted, percent
 from evalrun.reporting.progress import TaskProgress
 from evalrun.reporting.status import Load, RunStatus, WorkerStatus
-from evalrun.reporting.text import duration, printable
+from evalrun.reporting.text import command, duration, printable
 
 _STATE_STYLES = {
     "queued": "cyan",
@@ -33,7 +33,7 @@ def task_line(task: TaskProgress) -> str:
     counts = f"{task.answered}/{task.wanted} done, {task.graded} graded"
     if task.score is None:
         return counts
-    return f"{counts}, {task.score:.1%} in {task.finished_rounds} round{'s' * (task.finished_rounds != 1)}"
+    return f"{counts}, {percent(task.score)} in {counted(task.finished_rounds, 'round')}"
 
 
 def load_line(load: Load) -> str:
@@ -100,9 +100,9 @@ def _state(status: RunStatus) -> Text:
 
 
 def _advice(status: RunStatus) -> str:
-    run = shlex.quote(str(status.run_dir))
+    resume = command("resume", status.run_dir)
     if status.state == "stalled":
-        return f"See workers/*/vllm.log there. If you stop the run, `evalrun resume {run}` goes on."
+        return f"See workers/*/vllm.log there. If you stop the run, {resume} goes on."
     if status.state == "interrupted" or status.cut_by_budget:
-        return f"`evalrun resume {run}` goes on."
-    return f"`evalrun report {run}` has the results." if status.state == "finished" else ""
+        return f"{resume} goes on."
+    return f"{command('report', status.run_dir)} has the results." if status.state == "finished" else ""

@@ -9,7 +9,7 @@ from evalrun.samples import SampleId, Verdict
 from evalrun.store.answers import AnswerRef
 from evalrun.store.contents import Contents, read_contents
 from evalrun.store.folder import RunFolder
-from evalrun.store.records import Start, StoredProblem, TaskTarget
+from evalrun.store.records import EngineStarted, Start, StoredProblem, TaskTarget
 
 
 class Scored(NamedTuple):
@@ -48,6 +48,17 @@ class StoredRun:
         return usable_verdicts(self.start, self.contents)
 
     @cached_property
+    def failures(self) -> dict[SampleId, str]:
+        """Why the grader could not grade these answers."""
+        verdicts = self.contents.verdicts(self.start.grading, self.start.grading_rules)
+        return {sample: verdict.detail for sample, verdict in verdicts.items() if verdict.correct is None}
+
+    @cached_property
+    def engines(self) -> list[EngineStarted]:
+        """Every start of an engine, oldest first."""
+        return sorted((e for starts in self.contents.engines.values() for e in starts), key=lambda e: e.time)
+
+    @cached_property
     def scored(self) -> dict[str, dict[str, list[Scored]]]:
         """By task and problem, the samples of the finished rounds."""
         answers = self.contents.answers
@@ -58,6 +69,14 @@ class StoredRun:
             }
             for task, target in self.start.tasks.items()
         }
+
+    def samples(self, task: str) -> list[Scored]:
+        """Those of the finished rounds."""
+        return [sample for row in self.scored[task].values() for sample in row]
+
+    def limit_tokens(self, task: str) -> int:
+        """The most that an answer may take."""
+        return max(self.problem(task, problem).max_tokens for problem in self.scored[task])
 
     def kind(self, task: str) -> str:
         return str(self.start.settings["tasks"][task]["kind"])

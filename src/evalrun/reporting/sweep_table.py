@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from evalrun.reporting.figures import span
 from evalrun.reporting.results import Results
 from evalrun.reporting.text import printable
 
@@ -26,6 +27,6 @@ def render_sweep(points: Mapping[str, Results | None]) -> Table:
 
 def _score(results: Results | None, task: str) -> str:
     score = results.tasks.get(task) if results else None
-    if score is None or score.pass_at_1 is None or score.interval is None:
+    if score is None or score.pass_at_1 is None:
         return "-"
-    return f"{100 * score.pass_at_1:.1f} ({100 * score.interval[0]:.1f}-{100 * score.interval[1]:.1f})"
+    return f"{100 * score.pass_at_1:.1f} ({span(score.interval)})"

@@ -55,7 +55,7 @@ def score_rows(rows: Iterable[Sequence[Scored]]) -> TaskScore:
 
 def _task_result(run: StoredRun, task: str, gradings: Mapping[str, Mapping[SampleId, Verdict]]) -> TaskResult:
     rows, target = run.scored[task], run.start.tasks[task]
-    score, samples = score_rows(rows.values()), [sample for row in rows.values() for sample in row]
+    score, samples = score_rows(rows.values()), run.samples(task)
     votes = run.kind(task) in ("math", "choice") and samples
     by_grading = {
         name: score_rows(

@@ -1,6 +1,8 @@
 """Text and quantities for a terminal."""
 
 import re
+import shlex
+from pathlib import Path
 
 # Control characters other than tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -9,6 +11,11 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Users' and models' text, with everything that a terminal would act on spelt out instead."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def command(verb: str, run_dir: Path) -> str:
+    """What to type next, ready to paste."""
+    return f"`evalrun {verb} {shlex.quote(str(run_dir))}`"
 
 
 def duration(seconds: float) -> str:

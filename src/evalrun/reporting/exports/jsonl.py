@@ -23,6 +23,6 @@ def sample_lines(run: StoredRun) -> Iterator[str]:
                 "correct": verdict and verdict.correct,
                 "outcome": verdict.outcome if verdict else "ungraded",
                 "extracted": verdict and verdict.extracted,
-                "detail": verdict.detail if verdict else "",
+                "detail": verdict.detail if verdict else run.failures.get(sample, ""),
             }
             yield json.dumps(line) + "\n"

@@ -13,6 +13,7 @@ from evalrun.errors import BadInput
 from evalrun.reporting.exports.lighteval_details import Hashes, digest, write_details
 from evalrun.reporting.exports.lighteval_tasks import TaskNames, task_config, task_names
 from evalrun.reporting.stored_run import StoredRun
+from evalrun.reporting.text import command
 from evalrun.reporting.timeline import read_timeline
 from evalrun.store.lines import replace_file
 
@@ -39,9 +40,10 @@ _UNUSED_COUNTERS = {"truncated": 0, "non_truncated": 0, "padded": 0, "non_padded
 
 def export_lighteval(run: StoredRun) -> list[Path]:
     """The finished rounds. The files are stamped with the run's creation, so a new export replaces the last."""
-    names = task_names([task for task, rows in run.scored.items() if all(rows.values())])
+    names = task_names([task for task in run.start.tasks if run.samples(task)])
     if not names:
-        raise BadInput("The run has no finished round to export. Go on with `evalrun resume`, or use --format jsonl.")
+        resume = command("resume", run.folder.path)
+        raise BadInput(f"The run has no finished round to export. Go on with {resume}, or use --format jsonl.")
     stamp = datetime.fromtimestamp(run.folder.manifest.created).isoformat(timespec="microseconds").replace(":", "-")
     model_id = run.start.settings["model"]["id"]
     model_dir = Path(*(part for part in model_id.split("/") if not re.fullmatch(r"\.*", part)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import xxhash
 
+from evalrun.atomic import replacing
 from evalrun.grading.reasoning import lighteval_text
 from evalrun.reporting.exports.lighteval_tasks import TaskNames
 from evalrun.reporting.stored_run import Scored, StoredRun
@@ -25,25 +26,21 @@ def write_details(run: StoredRun, task: str, names: TaskNames, file: Path) -> Ha
     import pyarrow.parquet as pq
 
     hashed: dict[str, list[str]] = {"examples": [], "full_prompts": [], "input_tokens": [], "cont_tokens": []}
-    partial, schema, rows = file.with_name(f".{file.name}"), _schema(names), run.scored[task]
+    schema, rows = _schema(names), run.scored[task]
     group, group_tokens = [], 0
-    try:
-        with partial.open("wb") as out, pq.ParquetWriter(out, schema) as writer:
-            for number, (problem_id, samples) in enumerate(rows.items()):
-                problem = run.problem(task, problem_id)
-                doc, response = _doc(problem, run.kind(task), number, names, len(samples)), _response(problem, samples)
-                metric = dict.fromkeys(names.metrics, fmean(sample.correct for sample in samples))
-                hashed["examples"].append(digest(doc["query"]))
-                hashed["input_tokens"].append(digest(str(response["input_tokens"])))
-                hashed["cont_tokens"].append(digest(str(response["output_tokens"])))
-                group.append({"doc": doc, "metric": metric, "model_response": response})
-                group_tokens += sum(sample.tokens for sample in samples)
-                if group_tokens >= _TOKENS_PER_GROUP or number == len(rows) - 1:
-                    writer.write_table(pa.Table.from_pylist(group, schema))
-                    group, group_tokens = [], 0
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(file) as partial, partial.open("wb") as out, pq.ParquetWriter(out, schema) as writer:
+        for number, (problem_id, samples) in enumerate(rows.items()):
+            problem = run.problem(task, problem_id)
+            doc, response = _doc(problem, run.kind(task), number, names, len(samples)), _response(problem, samples)
+            metric = dict.fromkeys(names.metrics, fmean(sample.correct for sample in samples))
+            hashed["examples"].append(digest(doc["query"]))
+            hashed["input_tokens"].append(digest(str(response["input_tokens"])))
+            hashed["cont_tokens"].append(digest(str(response["output_tokens"])))
+            group.append({"doc": doc, "metric": metric, "model_response": response})
+            group_tokens += sum(sample.tokens for sample in samples)
+            if group_tokens >= _TOKENS_PER_GROUP or number == len(rows) - 1:
+                writer.write_table(pa.Table.from_pylist(group, schema))
+                group, group_tokens = [], 0
     return {f"hash_{kind}": digest("".join(sorted(digests))) for kind, digests in hashed.items()}
 
 

@@ -55,7 +55,7 @@ def task_config(run: StoredRun, task: str, names: TaskNames) -> dict[str, Any]:
         "metrics": [{"metric_name": name, **metric} for name in names.metrics],
         "hf_avail_splits": [names.split],
         "evaluation_splits": [names.split],
-        "generation_size": max(run.problem(task, problem).max_tokens for problem in rows),
+        "generation_size": run.limit_tokens(task),
         "stop_sequence": [],
         "num_samples": [len(rows[target.problems[0]])],
         "original_num_docs": -1,

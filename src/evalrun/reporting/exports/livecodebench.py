@@ -9,6 +9,7 @@ from evalrun.errors import BadInput
 from evalrun.grading.code.extract import extract_code
 from evalrun.grading.reasoning import opens_reasoning
 from evalrun.reporting.stored_run import StoredRun
+from evalrun.reporting.text import command
 
 _STARTER_METHOD = re.compile(r"^class Solution:\s+def (\w+)\(", re.MULTILINE)
 
@@ -18,8 +19,9 @@ def export_livecodebench(run: StoredRun) -> list[Path]:
     tasks = [task for task in run.start.tasks if run.kind(task) == "code"]
     if not tasks:
         raise BadInput(f"The run has no coding task, only {', '.join(run.start.tasks)}. Use --format jsonl.")
-    if not (tasks := [task for task in tasks if all(run.scored[task].values())]):
-        raise BadInput("The run has no finished round of a coding task. Go on with `evalrun resume`.")
+    if not (tasks := [task for task in tasks if run.samples(task)]):
+        resume = command("resume", run.folder.path)
+        raise BadInput(f"The run has no finished round of a coding task. Go on with {resume}.")
     return [
         run.folder.write_derived(f"livecodebench{f'-{task}' * (len(tasks) > 1)}.json", _parts(run, task))
         for task in tasks

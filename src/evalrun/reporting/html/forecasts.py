@@ -32,9 +32,9 @@ def forecasts(run: StoredRun, results: Results, timeline: Timeline | None) -> It
         if not result.samples:
             continue
         planned = plan["tasks"][task]
-        lengths = [sample.tokens for row in run.scored[task].values() for sample in row]
-        limit = max(run.problem(task, problem).max_tokens for problem in run.scored[task]) or max(lengths)
-        yield _counts(f"{task}: median answer, in tokens", min(planned["median_answer_tokens"], limit), median(lengths))
+        lengths = [sample.tokens for sample in run.samples(task)]
+        median_tokens = min(planned["median_answer_tokens"], run.limit_tokens(task) or max(lengths))
+        yield _counts(f"{task}: median answer, in tokens", median_tokens, median(lengths))
         if result.rerun_se is not None and result.samples == result.wanted_samples:
             errors = percent(planned["rerun_se"]), percent(result.rerun_se)
             yield Forecast(f"{task}: run-to-run standard error", *errors, result.rerun_se / planned["rerun_se"])

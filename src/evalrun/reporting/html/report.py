@@ -9,19 +9,17 @@ from pathlib import Path
 import jinja2
 
 from evalrun.reporting import figures
-from evalrun.reporting.html.chart import Chart
 from evalrun.reporting.html.charts import engine_charts, task_charts
 from evalrun.reporting.html.excerpts import as_script_json, read_excerpts
 from evalrun.reporting.html.forecasts import forecasts
 from evalrun.reporting.provenance import set_up
-from evalrun.reporting.results import Results, results_of
+from evalrun.reporting.results import results_of
 from evalrun.reporting.results_view import noise_verdict, partial_note
 from evalrun.reporting.stored_run import StoredRun
 from evalrun.reporting.text import duration, printable
 from evalrun.reporting.timeline import read_timeline
 from evalrun.store.folder import RunFolder
 
-REPORT = "report.html"
 _PAGE = resources.files("evalrun.reporting.html") / "page"
 
 
@@ -35,7 +33,11 @@ def write_report(folder: RunFolder) -> Path:
         day=datetime.fromtimestamp(folder.manifest.created, UTC).date(),
         sampling=run.start.settings["sampling"],
         timeline=timeline,
-        task_charts={task: _task_charts(run, results, task) for task in results.tasks},
+        task_charts={
+            task: task_charts(run.samples(task), run.limit_tokens(task), result.pass_at_k)
+            for task, result in results.tasks.items()
+            if result.samples
+        },
         engine_charts=engine_charts(timeline) if timeline else [],
         forecasts=list(forecasts(run, results, timeline)),
         set_up=set_up(run),
@@ -46,14 +48,7 @@ def write_report(folder: RunFolder) -> Path:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return folder.write_derived(REPORT, (part.encode() for part in page))
-
-
-def _task_charts(run: StoredRun, results: Results, task: str) -> list[Chart]:
-    if not (samples := [sample for row in run.scored[task].values() for sample in row]):
-        return []
-    limit_tokens = max(run.problem(task, problem).max_tokens for problem in run.scored[task])
-    return task_charts(samples, limit_tokens, results.tasks[task].pass_at_k)
+    return folder.write_derived("report.html", (part.encode() for part in page))
 
 
 def _template() -> jinja2.Template:
