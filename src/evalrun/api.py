@@ -10,7 +10,6 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from rich.console import Console
 
@@ -61,7 +60,7 @@ def _settings(
     overrides: Sequence[str], keywords: Mapping[str, object], config_dir: PathLike | None, config_name: str
 ) -> Settings:
     return load_settings(
-        [*overrides, *_as_overrides(keywords, "")], Path(config_dir) if config_dir else None, config_name
+        [*overrides, *_as_overrides(keywords, "")], user_path(config_dir) if config_dir else None, config_name
     )
 
 

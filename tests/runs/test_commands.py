@@ -133,3 +133,25 @@ def test_a_run_is_graded_again_without_its_model_and_keeps_both_gradings(bench, 
     assert (results["complete"], results["grading"]) == (True, "lighteval")
     assert results["tasks"]["lcb"]["gradings"].keys() == {"final", "lighteval"}
     assert execute(["grade", str(bench.run_dir), "sampling.seed=1"]) == 2
+
+
+def test_the_report_follows_a_regrading_and_a_run_from_python(bench):
+    bench.run()
+    report = bench.run_dir / "report.html"
+    for change in (
+        lambda: evalrun.run(*arguments(bench), "limit=3", model=bench.folder / "model", quiet=True),
+        lambda: execute(["grade", str(bench.run_dir), "grading=lighteval"]),
+    ):
+        report.write_text("older results")
+        change()
+        renewed = report.read_text()
+        assert execute(["report", str(bench.run_dir)]) == 0
+        assert renewed == report.read_text()
+
+
+@pytest.mark.parametrize("command", ["resume", "status", "report", "export", "submit --dry-run"])
+def test_a_run_folder_may_begin_with_a_tilde_that_no_shell_has_expanded(command, bench, capsys, monkeypatch):
+    bench.run()
+    monkeypatch.setenv("HOME", str(bench.folder))
+    assert execute([*command.split(), f"~/{bench.run_dir.relative_to(bench.folder)}"]) == 0
+    assert execute([*command.split(), "~nobody-here/run"]) == 2

@@ -1,7 +1,6 @@
 """`evalrun compare`: the paired difference of two runs, and what differs in their set-up."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalrun.cli.options import Parser
 from evalrun.resources import user_path
@@ -14,8 +13,8 @@ def main(argv: Sequence[str]) -> None:
         "changed most, and every difference in settings, versions, hardware and speed.",
         ["evalrun compare outputs/base/aime24-3f9a01c2 outputs/tuned/aime24-77b0e4d1"],
     )
-    parser.add_argument("a", metavar="A", type=Path, help="the run folder to compare against")
-    parser.add_argument("b", metavar="B", type=Path, help="the other run folder")
+    parser.add_argument("a", metavar="A", type=user_path, help="the run folder to compare against")
+    parser.add_argument("b", metavar="B", type=user_path, help="the other run folder")
     options = parser.read(argv)
     from evalrun.cli.output import print_json, stdout
     from evalrun.reporting.comparison import compare_runs
@@ -23,7 +22,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.stored_run import StoredRun
     from evalrun.store.folder import RunFolder
 
-    runs = (StoredRun.read(RunFolder.open(user_path(path))) for path in (options.a, options.b))
+    runs = (StoredRun.read(RunFolder.open(path)) for path in (options.a, options.b))
     comparison = compare_runs(*runs)
     if options.json:
         print_json(comparison.to_json())

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalrun.cli.options import Parser
 from evalrun.errors import BadInput, EvalrunError
@@ -17,7 +16,7 @@ def main(argv: Sequence[str]) -> None:
         "livecodebench: the input of its custom evaluator, in RUN.",
         ["evalrun export RUN > samples.jsonl", "evalrun export RUN --format lighteval"],
     )
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
     parser.add_argument("--format", choices=["jsonl", "lighteval", "livecodebench"], default="jsonl")
     options = parser.read(argv)
     if options.json and options.format == "jsonl":
@@ -32,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.text import printable
     from evalrun.store.folder import RunFolder
 
-    run = StoredRun.read(RunFolder.open(user_path(options.run)))
+    run = StoredRun.read(RunFolder.open(options.run))
     results = results_of(run)
     try:
         if options.format == "jsonl":

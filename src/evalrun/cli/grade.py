@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     options = parser.read(argv)
     answers = take(options, "answers")
     # A run's folder may have an equals sign in its name.
-    runs = [word for word in options.settings if "=" not in word or Path(word).is_dir()]
+    runs = [word for word in options.settings if "=" not in word or user_path(word).is_dir()]
     if answers and not runs:
         _grade_file(user_path(answers), options)
     elif len(runs) == 1 and answers is None:

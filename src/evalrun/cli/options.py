@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 
 if TYPE_CHECKING:
     from evalrun.config.settings import Settings
@@ -24,7 +25,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self) -> None:
         self.add_argument("settings", nargs="*", metavar="SETTING=VALUE", help="overrides, in Hydra's syntax")
-        self.add_argument("--config-dir", "-cd", type=Path, help="a folder with configs and presets of your own")
+        self.add_argument("--config-dir", "-cd", type=user_path, help="a folder with configs and presets of your own")
         self.add_argument("--config-name", "-cn", default="config", help="the config file to start from")
         self.add_argument("--cfg", "-c", choices=["job"], help="show the settings and do nothing else")
 
@@ -75,3 +76,12 @@ def read_sweep(options: argparse.Namespace) -> dict[str, "Settings"]:
     if len(sweep) > 1 and any(settings.run_dir for settings in sweep.values()):
         raise BadInput("Each run of a sweep needs its own folder. Use output_dir= instead of run_dir=.")
     return sweep
+
+
+def read_run_settings(run_dir: Path, changes: Sequence[str], config_dir: Path | None) -> "Settings":
+    """A run's own settings with these changes, wherever its folder has been moved."""
+    from evalrun.config.amend import amend
+    from evalrun.store.folder import RunFolder
+
+    stored = RunFolder.open(run_dir).start().settings
+    return amend(stored, changes, config_dir).model_copy(update={"run_dir": run_dir})

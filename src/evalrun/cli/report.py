@@ -1,7 +1,6 @@
 """`evalrun report`: a run's scores, and report.html."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalrun.cli.options import Parser
 from evalrun.errors import EvalrunError
@@ -15,7 +14,7 @@ def main(argv: Sequence[str]) -> None:
         "A run that is not finished is scored on its finished rounds, and marked partial.",
         ["evalrun report outputs/r1-distill-1.5b/lcb-3f9a01c2"],
     )
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("run", metavar="RUN", type=user_path, help="a run folder")
     options = parser.read(argv)
     from evalrun.cli.output import print_results, stderr
     from evalrun.reporting.html.report import write_report
@@ -23,7 +22,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.text import printable
     from evalrun.store.folder import RunFolder
 
-    folder = RunFolder.open(user_path(options.run))
+    folder = RunFolder.open(options.run)
     try:
         results, report = write_results(folder), write_report(folder)
     except OSError as error:

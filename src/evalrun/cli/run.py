@@ -44,19 +44,12 @@ def run_and_report(settings: "Settings", *, as_json: bool) -> None:
 def _run(settings: "Settings") -> "Results":
     from evalrun.cli.output import stderr
     from evalrun.launch.node import run_on_this_node
-    from evalrun.reporting.html.report import write_report
     from evalrun.reporting.live import Display
     from evalrun.runner.head_start import head_start
-    from evalrun.store.folder import RunFolder
 
     # Task files and libraries may print, and stdout is for the results.
     with contextlib.redirect_stdout(sys.stderr), Display(stderr()) as display, head_start(settings):
-        results = run_on_this_node(settings, display)
-        try:
-            display.note(f"Report: {write_report(RunFolder.open(results.run_dir))}")
-        except OSError as error:
-            display.note(f"Cannot write report.html: {error.strerror}. `evalrun report` makes it later.")
-        return results
+        return run_on_this_node(settings, display)
 
 
 def _sweep(points: Mapping[str, "Settings"], *, as_json: bool) -> None:

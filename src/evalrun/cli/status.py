@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalrun.cli.options import Parser
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 
 if TYPE_CHECKING:
     from evalrun.launch.slurm.queue import ShardState
@@ -19,11 +20,11 @@ def main(argv: Sequence[str]) -> None:
         "Say whether a run is running, stalled, interrupted or finished, how far it is, and how long it will take.",
         ["evalrun status", "evalrun status outputs/r1-distill-1.5b/lcb-3f9a01c2 --json"],
     )
-    parser.add_argument("run", nargs="?", type=Path, help="a run folder, or a folder of runs (default: outputs)")
+    parser.add_argument("run", nargs="?", type=user_path, help="a run folder, or a folder of runs (default: outputs)")
     options = parser.read(argv)
     from evalrun.store.folder import RunFolder
 
-    path = (options.run or Path("outputs")).expanduser().absolute()
+    path = options.run or user_path("outputs")
     folders = [] if RunFolder.exists(path) else [*RunFolder.all_in(path), *RunFolder.all_in(path, "*/*")]
     if options.run and not folders:
         _show_one(path, as_json=options.json)

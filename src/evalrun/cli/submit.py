@@ -4,11 +4,11 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalrun.cli.options import Parser, read_settings, read_sweep
+from evalrun.cli.options import Parser, read_run_settings, read_settings, read_sweep
 from evalrun.errors import BadInput
+from evalrun.resources import user_path
 
 if TYPE_CHECKING:
     from evalrun.config.settings import Settings
@@ -54,16 +54,14 @@ def main(argv: Sequence[str]) -> None:
 
 def _read_points(options: argparse.Namespace) -> "dict[str, Settings]":
     """By a label made of the settings in which they differ."""
-    from evalrun.config.amend import amend
     from evalrun.store.folder import RunFolder
 
     first, *rest = options.settings or ["="]
-    if not RunFolder.exists(Path(first)) and ("=" in first or first.startswith("~")):
+    if not RunFolder.exists(user_path(first)) and ("=" in first or first.startswith("~")):
         return read_sweep(options) if options.multirun else {"": read_settings(options)}
     if options.multirun or options.cfg:
         raise BadInput("A run folder brings its own settings. Leave out --multirun and --cfg, or the folder.")
-    settings = amend(RunFolder.open(Path(first)).start().settings, rest, options.config_dir)
-    return {"": settings.model_copy(update={"run_dir": Path(first).absolute()})}
+    return {"": read_run_settings(user_path(first), rest, options.config_dir)}
 
 
 def _print_scripts(arrays: "Mapping[str, Array]", table: "TableJob | None", *, as_json: bool) -> None:

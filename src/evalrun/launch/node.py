@@ -6,8 +6,11 @@ from evalrun.launch.slurm.queue import require_not_queued
 from evalrun.reporting.live import Display
 from evalrun.reporting.results import Results
 from evalrun.runner.engine_start import OpenEngine, open_engine
+from evalrun.runner.report import renew_report
 from evalrun.runner.run import run
 
 
 def run_on_this_node(settings: Settings, display: Display, open_engine: OpenEngine = open_engine) -> Results:
-    return run(settings, display, open_engine, work=work_on_replicas, require_free=require_not_queued)
+    results = run(settings, display, open_engine, work=work_on_replicas, require_free=require_not_queued)
+    renew_report(results.run_dir, display.note)
+    return results

@@ -17,6 +17,7 @@ from evalrun.reporting.results import Results, write_results
 from evalrun.runner.history import kept_data_commit
 from evalrun.runner.prepare import grading_rules
 from evalrun.runner.recorder import open_recorder
+from evalrun.runner.report import renew_report
 from evalrun.runner.signals import StopRequest
 from evalrun.store.claim import Claim
 from evalrun.store.contents import read_contents
@@ -31,7 +32,7 @@ def regrade(run_dir: Path, overrides: Sequence[str], console: Console) -> Result
     for key, _ in map(split_override, overrides):
         if key.partition(".")[0] not in ("grading", "grader", "data"):
             raise BadInput(f"{key} has no effect on grading a run. Use grading=, grader.NAME= or data.TASK=.")
-    folder = RunFolder.open(run_dir.absolute())
+    folder = RunFolder.open(run_dir)
     with Claim(folder) as claim, Display(console) as display:
         claim.phase = "Grading"
         start = folder.start()
@@ -42,7 +43,9 @@ def regrade(run_dir: Path, overrides: Sequence[str], console: Console) -> Result
         _grade_all(folder, settings, benchmarks, rules, display)
         tree = settings.model_dump(mode="json")
         folder.add_start(replace(start, time=time.time(), settings=tree, grading=settings.grading, grading_rules=rules))
-        return write_results(folder)
+        results = write_results(folder)
+        renew_report(folder.path, display.note)
+        return results
 
 
 def _same_benchmark(settings: Settings, start: Start, task: str) -> Benchmark:

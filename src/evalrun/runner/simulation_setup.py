@@ -9,6 +9,7 @@ from evalrun.errors import BadInput
 from evalrun.planning.load import LengthPrior, TaskLoad
 from evalrun.planning.plan import Plan
 from evalrun.planning.step_cost import StepCost
+from evalrun.reporting.text import command
 from evalrun.runner.preflight import plan_only
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.view import Capacity
@@ -54,7 +55,7 @@ def load_trace(path: Path) -> list[TracedProblem]:
             prompt_tokens = len(unpack_tokens(stored.prompt_tokens)) if stored else None
             trace.append(TracedProblem(task, problem, lengths, prompt_tokens))
     if not trace:
-        raise BadInput(f"The run in {path} has no finished round to replay. Finish it with `evalrun resume {path}`.")
+        raise BadInput(f"The run in {path} has no finished round to replay. Finish it with {command('resume', path)}.")
     return trace
 
 

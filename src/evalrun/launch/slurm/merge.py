@@ -4,6 +4,7 @@ from evalrun.errors import EvalrunError
 from evalrun.launch.slurm.queue import shard_states
 from evalrun.reporting.html.report import write_report
 from evalrun.reporting.results import Results, write_results
+from evalrun.reporting.text import command
 from evalrun.store.contents import drop_spent_checkpoints
 from evalrun.store.folder import RunFolder
 
@@ -23,6 +24,6 @@ def require_merged(folder: RunFolder, results: Results) -> None:
         lines = [
             f"The result is partial: {results.missing:,} samples have no answer, and {results.ungraded:,} no verdict.",
             *(f"  shard {state.shard} {state.state}: {state.detail}" for state in undone),
-            f"`evalrun submit {folder.path}` runs what is missing.",
+            f"{command('submit', folder.path)} runs what is missing.",
         ]
         raise EvalrunError("\n".join(lines))

@@ -13,6 +13,7 @@ import msgspec
 from evalrun.errors import EvalrunError, Interrupted
 from evalrun.launch.slurm import client
 from evalrun.reporting.results import usable_verdicts
+from evalrun.reporting.text import command
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import SampleId
 from evalrun.store.contents import read_checkpoints, read_contents
@@ -81,7 +82,7 @@ class Attempts:
         cause = f"stopped by {signal.Signals(signal_number).name}"
         self.record("stopped", cause)
         if (task := self._task_to_requeue(signal_number)) is None:
-            return Interrupted(signal_number, f"Saved, and {cause}. `evalrun submit {self._folder.path}` goes on.")
+            return Interrupted(signal_number, f"Saved, and {cause}. {command('submit', self._folder.path)} goes on.")
         if self._after(self._attempt).idle_restarts > self._most_idle:
             self.record("failed", str(self._no_progress()))
             return self._no_progress()
