@@ -15,7 +15,7 @@ from evalrun.runner.loop import Draft
 from evalrun.runner.time_left import Remaining
 from evalrun.samples import FinishReason, SampleId
 from evalrun.scheduling.forecast import Outlook
-from evalrun.scheduling.lengths import Floats
+from evalrun.scheduling.lengths import Floats, expected_rest
 
 _TELLING_ANSWERS = (20, 80)
 """From the first of these counts to the second, the answers seen come to replace the other opinions."""
@@ -104,6 +104,4 @@ def _expected(curves: Floats, grid: Floats, samples: Remaining) -> tuple[Floats,
     now = curves[rows, bins - 1] * (1 - part) + curves[rows, bins] * part
     alive = np.where(grid > ages[:, None], np.minimum(curves / np.maximum(now, 1e-30)[:, None], 1), 1)
     edges = np.clip(grid, ages[:, None], (ages + samples.room_tokens)[:, None])
-    tokens = np.diff(edges) * (alive[:, 1:] + alive[:, :-1]) / 2
-    further = tokens.sum(1)
-    return further, (tokens * (edges[:, 1:] + edges[:, :-1])).sum(1) / 2 + (samples.held_tokens - ages) * further
+    return expected_rest(edges, alive, samples.held_tokens - ages)

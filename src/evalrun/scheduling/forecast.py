@@ -8,7 +8,7 @@ import numpy as np
 from evalrun.planning.load import LengthPrior
 from evalrun.samples import SampleId
 from evalrun.scheduling.ledger import Ledger
-from evalrun.scheduling.lengths import BINS, Floats, Grid, Ints, LengthModel
+from evalrun.scheduling.lengths import BINS, Floats, Grid, Ints, LengthModel, expected_rest
 
 _REFIT_STEPS = (32, 1024)
 """The shortest and longest time between two fits. It grows with the run, since the early news matters most."""
@@ -87,10 +87,8 @@ class Forecast:
         curves = self._survival(rows)
         edges = np.clip(self.grid.edges, ages, ledger.max_tokens[rows, None])
         now = self.grid.read(curves, ages)
-        alive = np.minimum(curves / now, 1)
-        tokens = np.diff(edges) * (alive[:, 1:] + alive[:, :-1]) / 2
-        held = ledger.prompt_tokens[rows, None] + (edges[:, 1:] + edges[:, :-1]) / 2
-        return tokens.sum(1)[inverse], (tokens * held).sum(1)[inverse]
+        tokens, token_steps = expected_rest(edges, np.minimum(curves / now, 1), ledger.prompt_tokens[rows])
+        return tokens[inverse], token_steps[inverse]
 
     def straggling(self, rows: Ints) -> Floats:
         """The mean of an exponential of each sample's remaining length: its pull on the latest of many ends."""

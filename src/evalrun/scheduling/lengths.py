@@ -135,6 +135,13 @@ class LengthModel:
         return total
 
 
+def expected_rest(edges: Floats, alive: Floats, prompt_tokens: Ints | Floats) -> tuple[Floats, Floats]:
+    """Each sample's further tokens and token-steps, from its chance of outliving edges from its age to its limit."""
+    tokens = np.diff(edges) * (alive[:, 1:] + alive[:, :-1]) / 2
+    held = prompt_tokens[:, None] + (edges[:, 1:] + edges[:, :-1]) / 2
+    return tokens.sum(1), (tokens * held).sum(1)
+
+
 def _class_survival(log_medians: Floats, within_variance: float, grid: Grid) -> Floats:
     """The chance of outliving each edge (rows) in each class (columns)."""
     variances = max(within_variance, 0.08) * np.array(_VARIANCE_FACTORS)
