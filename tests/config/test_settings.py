@@ -55,6 +55,7 @@ def test_values_have_their_types():
         ("task=math500", "Did you mean math_500"),
         ("hardware=h1000", "Did you mean h100"),
         ("data.lbc=x", "no task of this run"),
+        ("tasks.lcbb.samples=2", "no task of this run. Did you mean lcb"),
         ("samples=0", "whole number from 1"),
         ("samples=true", "whole number from 1"),
         ("limit=true", "limit=True is not valid"),
@@ -123,3 +124,46 @@ def test_a_sweep_is_the_product_of_its_choices():
         (model, f"sampling.seed={seed}") for model in ("model=a", "model=./b c") for seed in (1, 2)
     ]
     assert {(point[1], point[3]) for point in points} == {("task=[aime24,lcb]", "data.lcb=x,y")}
+
+
+def load_own(folder, text, *arguments, file="own.yaml"):
+    (folder / "own.yaml").write_text("defaults: [config]")
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text(text)
+    return load_settings(arguments, folder, "own")
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ("defaults: [config, override task: gpqa]", ["tasks.gpqa.samples=3"]),
+        ("defaults: [config, override task: gpqa]", ["task.samples=3"]),
+        ("defaults: [config, override task: gpqa, _self_]\ntasks: {gpqa: {samples: 3}}", []),
+        ("defaults: [config, task@tasks.gpqa: gpqa]", ["task.samples=3"]),
+    ],
+)
+def test_a_task_that_a_config_file_chose_takes_settings(tmp_path, text, arguments):
+    task = load_own(tmp_path, text, *arguments).tasks["gpqa"]
+    assert (task.samples, task.reference_samples) == (3, 8)
+
+
+def test_a_preset_may_extend_another(tmp_path):
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task/mine.yaml").write_text("defaults: [aime25, _self_]\nname: mine")
+    assert load_own(tmp_path, "defaults: [config, override task: mine]").tasks["mine"].definition == "aime25"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "arguments", "message"),
+    [
+        ("own.yaml", "defaults: [config, override task: [gpqa, lcb]]", [], r"add task=\[gpqa,lcb\]"),
+        ("own.yaml", "defaults: [config, _self_]\ntask: gpqa", [], "- override task: gpqa"),
+        ("own.yaml", "defaults: [config, _self_]\nplan: {vllm_version: 0.20}", ["task=lcb"], "such as 0.20.0"),
+        ("own.yaml", "samples: 3", ["task=lcb"], "Begin it with `defaults"),
+        ("hardware/h100.yaml", "name: h100", ["task=lcb"], "h100.yaml would be ignored"),
+        ("task/mine.yaml", "name: aime25\nfile: builtin/aime25.py", ["task=mine"], "Write `name: mine`"),
+    ],
+)
+def test_a_config_file_that_would_be_misread_is_refused(tmp_path, file, text, arguments, message):
+    with pytest.raises(BadInput, match=message):
+        load_own(tmp_path, text, *arguments, file=file)

@@ -6,28 +6,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalrun.config.compose import compose_tree, set_key
+from evalrun.config.compose import compose_tree, fill, set_key
 from evalrun.config.overrides import split_override, spread
+from evalrun.config.presets import GROUPS
 from evalrun.config.settings import Settings
 from evalrun.config.validate import validate
 from evalrun.errors import BadInput
-
-_GROUPS = {"model": "model", "task": "tasks", "hardware": "hardware", "engine": "engine"}
 
 
 def amend(stored: Mapping[str, Any], arguments: Sequence[str], config_dir: Path | None = None) -> Settings:
     """Only what was typed changes, whatever has become of the presets since the run began."""
     # Settings that are newer than the run take their defaults.
-    tree = _fill(copy.deepcopy(dict(stored)), compose_tree([], None, "config"))
+    tree = fill(copy.deepcopy(dict(stored)), compose_tree([], None, "config"))
     removals = [argument for argument in arguments if argument.startswith("~")]
     changes = [argument for argument in arguments if argument not in removals]
     typed = compose_tree(changes, config_dir, "config")
     keys = [split_override(argument)[0] for argument in changes]
 
-    for key in _GROUPS.keys() & keys:
-        tree[_GROUPS[key]] = typed[_GROUPS[key]]
+    for group in ("tasks" if key == "task" else key for key in keys if key in GROUPS):
+        tree[group] = typed[group]
     for key, argument in zip(keys, changes, strict=True):
-        if key not in _GROUPS and not (key.startswith("task.") and "task" in keys):
+        if key not in GROUPS and not (key.startswith("task.") and "task" in keys):
             for full_key in spread(key, list(tree["tasks"])):
                 set_key(tree, full_key, _typed_value(full_key, argument, typed))
     for argument in removals:
@@ -47,12 +46,3 @@ def _typed_value(full_key: str, argument: str, typed: Mapping[str, Any]) -> obje
 
 def _look_up(tree: Mapping[str, Any], path: Sequence[str]) -> Any:
     return functools.reduce(lambda node, name: node[name], path, tree)
-
-
-def _fill(tree: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    for key, default in defaults.items():
-        if key not in tree:
-            tree[key] = default
-        elif isinstance(default, dict) and isinstance(tree[key], dict) and key not in _GROUPS:
-            _fill(tree[key], default)
-    return tree

@@ -1,6 +1,7 @@
 """Hydra's composition. Nothing outside this file sees a DictConfig."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -9,11 +10,12 @@ import yaml
 from hydra import compose, initialize_config_search_path
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from evalrun.config.overrides import rewrite
-from evalrun.config.presets import Presets
+from evalrun.config.overrides import rewrite, split_override
+from evalrun.config.presets import GROUPS, Presets
 from evalrun.config.settings import Settings
 from evalrun.config.validate import validate
 from evalrun.errors import BadInput
@@ -25,25 +27,33 @@ def load_settings(arguments: Sequence[str], config_dir: Path | None = None, conf
 
 
 def compose_tree(arguments: Sequence[str], config_dir: Path | None, config_name: str) -> dict[str, Any]:
-    if config_dir is not None and not config_dir.is_dir():
-        raise BadInput(f"--config-dir {config_dir} is not a folder.")
-    overrides = rewrite(arguments, Presets(config_dir))
+    presets = Presets(config_dir)
+    presets.check_user_dir()
+    overrides = rewrite(arguments, presets)
     try:
-        with _own_hydra(config_dir):
+        with _own_hydra(presets):
+            if config_dir is not None:
+                _require_one_task(config_name)
             config = compose(config_name, overrides.hydra)
             tree = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     except OverrideParseException as error:
         typed = error.override.lstrip("+")
         raise BadInput(f"Cannot read {typed!r}. Quote a value with special characters: \"NAME='VALUE'\".") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-        raise BadInput(f"Cannot compose the settings: {_first_paragraph(error)}") from error
+        raise BadInput(_explain(error, config_name)) from error
 
+    for group in GROUPS:
+        if isinstance(choice := tree.get(group), str):
+            raise BadInput(
+                f"{config_name} has `{group}: {choice}`. A config file chooses in its defaults list: "
+                f"write `- override {group}: {choice}` there."
+            )
     for key, value in overrides.text.items():
         set_key(tree, key, value)
     tree.setdefault("model", None)
-    # A user's config file chooses a task in its defaults list, which puts it under `task`.
-    if (task := tree.pop("task", None)) and "name" in task:
-        tree["tasks"] = {task["name"]: task}
+    task = tree.pop("task", None)
+    if isinstance(task, dict) and all(split_override(argument)[0] != "task" for argument in arguments):
+        _move_into_tasks(task, tree)
     return tree
 
 
@@ -56,12 +66,40 @@ def set_key(tree: dict[str, Any], dotted_key: str, value: object) -> None:
     tree[leaf] = value
 
 
+def fill(tree: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Add, at any depth, the keys that `tree` lacks."""
+    for key, default in defaults.items():
+        if key not in tree:
+            tree[key] = default
+        elif isinstance(default, dict) and isinstance(tree[key], dict):
+            fill(tree[key], default)
+    return tree
+
+
+def _move_into_tasks(task: dict[str, Any], tree: dict[str, Any]) -> None:
+    """With a user's config file, `task` holds the task of its defaults list, or else settings for all of `tasks`."""
+    if "name" in task:
+        fill(tree, {"tasks": {task["name"]: task}})
+    elif task and isinstance(tree.get("tasks"), dict):
+        tree["tasks"] = fill({name: copy.deepcopy(task) for name in tree["tasks"]}, tree["tasks"])
+
+
+def _require_one_task(config_name: str) -> None:
+    """Hydra would merge several into one."""
+    defaults = GlobalHydra.instance().config_loader().compute_defaults_list(config_name, [], RunMode.RUN).defaults
+    chosen = [str(d.config_path) for d in defaults if d.package == "task" and not str(d.parent).startswith("task/")]
+    if len(names := [path.removeprefix("task/") for path in chosen]) > 1:
+        raise BadInput(
+            f"{config_name} can choose one task only. Leave that line out, and add task=[{','.join(names)}]."
+        )
+
+
 @contextmanager
-def _own_hydra(config_dir: Path | None) -> Iterator[None]:
+def _own_hydra(presets: Presets) -> Iterator[None]:
     """Hydra is a process-wide singleton, and a caller may be using it."""
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
-    sources = [f"file://{folder.absolute()}" for folder in Presets(config_dir).folders]
+    sources = [f"file://{folder.absolute()}" for folder in presets.folders]
     try:
         with initialize_config_search_path(sources, job_name="evalrun"):
             yield
@@ -69,5 +107,8 @@ def _own_hydra(config_dir: Path | None) -> Iterator[None]:
         GlobalHydra.instance().hydra = callers
 
 
-def _first_paragraph(error: Exception) -> str:
-    return " ".join(str(error).split("\n\n")[0].split())
+def _explain(error: Exception, config_name: str) -> str:
+    if str(error).startswith(tuple(f"Could not override '{group}'" for group in GROUPS)):
+        return f"{config_name} lacks evalrun's own settings. Begin it with `defaults: [config, _self_]`."
+    first_paragraph = " ".join(str(error).split("\n\n")[0].split())
+    return f"Cannot compose the settings: {first_paragraph}"

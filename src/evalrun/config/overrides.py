@@ -125,12 +125,10 @@ def task_file_name(choice: str) -> str:
 def _choose_tasks(value: str, presets: Presets, overrides: Overrides) -> list[str]:
     """Give each task its own package: Hydra would merge a list of them into one."""
     known, value = presets.names("task"), unquote(value).strip()
-    if "," in value and not value.startswith("[") and not _is_task_file(value):
-        value = f"[{value}]"
+    is_list = value.startswith("[") or ("," in value and not _is_task_file(value))
+    items = [unquote(item.strip()) for item in value.strip("[]").split(",")] if is_list else [value]
     sources: dict[str, str] = {}
-    for item in (
-        [unquote(item.strip()) for item in value[1:].removesuffix("]").split(",")] if value[:1] == "[" else [value]
-    ):
+    for item in items:
         for name in [task_file_name(item)] if _is_task_file(item) else TASK_ALIASES.get(item, (item,)):
             source = item if _is_task_file(item) else name
             if source == name and name not in known:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import BeforeValidator
 
 from evalrun.config.section import Section
 
@@ -15,11 +15,13 @@ def release_of(version: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _check_version(version: str) -> str:
+def _check_version(version: object) -> str:
+    if not isinstance(version, str):
+        raise ValueError("write all three numbers, such as 0.20.0: YAML reads a bare 0.20 as 0.2")
     release_of(version)
     return version.removeprefix("v")
 
 
 class PlanSettings(Section):
-    vllm_version: Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_check_version)] | None = None
+    vllm_version: Annotated[str, BeforeValidator(_check_version)] | None = None
     compile_cache: Literal["cold", "warm"] = "cold"

@@ -8,6 +8,8 @@ import yaml
 from evalrun.errors import BadInput, suggest
 from evalrun.resources import CONF_DIR
 
+GROUPS = ("model", "task", "hardware", "engine")
+
 
 @dataclass(frozen=True)
 class Presets:
@@ -16,6 +18,17 @@ class Presets:
     @property
     def folders(self) -> tuple[Path, ...]:
         return (CONF_DIR,) if self.user_dir is None else (CONF_DIR, self.user_dir)
+
+    def check_user_dir(self) -> None:
+        if self.user_dir is None:
+            return
+        if not self.user_dir.is_dir():
+            raise BadInput(f"--config-dir {self.user_dir} is not a folder.")
+        # Hydra takes the first file of a name, and says nothing of the others.
+        for built_in in sorted(CONF_DIR.rglob("*.yaml")):
+            own = self.user_dir / built_in.relative_to(CONF_DIR)
+            if own.is_file() and own.read_bytes() != built_in.read_bytes():
+                raise BadInput(f"{own} would be ignored, since evalrun has a file of that name. Rename it.")
 
     def is_group(self, name: str) -> bool:
         return bool(name) and any((folder / name).is_dir() for folder in self.folders)

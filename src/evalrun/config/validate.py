@@ -1,6 +1,6 @@
 """From a plain tree of values to Settings, with errors in the user's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -19,9 +19,16 @@ def validate(tree: Mapping[str, Any]) -> Settings:
         # A mistyped key often causes a missing one, so it is reported first.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise BadInput(_explain(first, tree)) from error
-    for task in settings.data.keys() - settings.tasks.keys():
-        raise BadInput(f"data.{task} is for no task of this run. {suggest(task, settings.tasks)}")
+    if strays := settings.data.keys() - settings.tasks.keys():
+        raise BadInput(_no_such_task("data", min(strays), settings.tasks))
+    for key, task in settings.tasks.items():
+        if task.name != key:
+            raise BadInput(f"The task {key} has the name {task.name!r}. Write `name: {key}` in its preset.")
     return settings
+
+
+def _no_such_task(group: str, task: str, tasks: Iterable[str]) -> str:
+    return f"{group}.{task} is for no task of this run. {suggest(task, tasks)}"
 
 
 def _explain(error: ErrorDetails, tree: Mapping[str, Any]) -> str:
@@ -31,10 +38,17 @@ def _explain(error: ErrorDetails, tree: Mapping[str, Any]) -> str:
             leaf, value = next(iter(value.items()))
             key = f"{key}.{leaf}"
         return f"Unknown setting {key!r}. {_nearest_keys(key, tree)}"
+    if error["type"] == "missing" and error["loc"][::2] == ("tasks", "name") and "file" not in value:
+        task = str(error["loc"][1])
+        return _no_such_task("tasks", task, tree["tasks"].keys() - {task})
     if error["type"] == "missing":
         return f"The setting {key} is missing. Add {key}=VALUE."
+    return not_valid(key, error)
+
+
+def not_valid(key: str, error: ErrorDetails) -> str:
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"{key}={value!r} is not valid: {reason}."
+    return f"{key}={error['input']!r} is not valid: {reason}."
 
 
 def _nearest_keys(key: str, tree: Mapping[str, Any]) -> str:
