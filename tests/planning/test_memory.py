@@ -76,6 +76,11 @@ def test_quantised_weights(plan_with, quantization, expected_gib):
     assert any("unknown" in warning for warning in plan.warnings) == (quantization["quant_method"] == "novel")
 
 
+def test_quantization_may_be_stated_in_the_text_config(plan_with):
+    quantized = LLAMA_8B | {"quantization_config": {"quant_method": "fp8"}}
+    assert plan_with({"text_config": quantized}).memory.weights_bytes == plan_with(quantized).memory.weights_bytes
+
+
 def test_mxfp4_packs_only_the_experts(plan_with):
     assert plan_with(GPT_OSS).memory.weights_bytes / GIB == pytest.approx(13.64, rel=0.01)
 

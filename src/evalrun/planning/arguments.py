@@ -50,14 +50,13 @@ def expected_arguments(fleet: Fleet) -> dict[str, Any]:
 def utilization_choice(fleet: Fleet) -> Choice:
     replica, memory, pins = fleet.replica, fleet.memory, fleet.replica.pins
     if replica.machine.is_cpu:
-        pinned = pins.kv_cache_memory_bytes or pins.num_gpu_blocks_override
-        reason = "pinned" if pinned else "what the work can use, within the free RAM"
+        reason = "pinned" if pins.fix_the_cache else "what the work can use, within the free RAM"
         return Choice("kv_cache_memory_bytes", gib(memory.kv_bytes), reason)
     if pins.gpu_memory_utilization:
         unpinned = size_memory(replace(replica, pins=pins.model_copy(update={"gpu_memory_utilization": None})))
         lost_bytes = unpinned.kv_bytes - memory.kv_bytes
         reason = f"pinned, which gives up {gib(lost_bytes)} of cache" if lost_bytes > GIB / 2 else "pinned"
-    elif pins.kv_cache_memory_bytes or pins.num_gpu_blocks_override:
+    elif pins.fix_the_cache:
         reason = "the cache's size is pinned instead"
     elif leaves_sizing_to_vllm(replica):
         reason = "expected: vLLM sizes it after warm-up"
@@ -91,10 +90,9 @@ def layout_choice(ranked: Sequence[tuple[float, Fleet]]) -> Choice:
         reason = "pinned"
     elif replica.machine.gpus <= 1:
         reason = "one device"
-    elif others and replica.machine.card:
+    elif others and (card := replica.machine.card):
         rival_hours, rival = min(others, key=lambda other: other[0])
-        link = "PCIe" if replica.machine.card.link == "pcie" else "NVLink"
-        link = "Infinity Fabric" if link == "NVLink" and replica.machine.card.vendor == "amd" else link
+        link = "PCIe" if card.link == "pcie" else "Infinity Fabric" if card.vendor == "amd" else "NVLink"
         split = rival.replica.tensor_parallel
         split_name = f"{split} x {rival.replica.pipeline_parallel} stages" if rival.replica.gpus > split else split
         reason = f"soonest over {link}; {split_name} takes {rival_hours / hours:.2f}x as long"

@@ -79,11 +79,10 @@ def _of_the_engine(fleet: Fleet) -> Iterator[str]:
         yield "vllm.enforce_eager turns CUDA graphs off. Eager mode can be several times slower."
     if (utilization := pins.gpu_memory_utilization) and not pins.enforce_eager:
         setting = f"vllm.gpu_memory_utilization={utilization} leaves no room for CUDA graphs and the sampler's warm-up"
-        if replica.sizes_after_warm_up and utilization >= _RISKY_UTILIZATION:
+        risky = utilization >= _RISKY_UTILIZATION
+        if replica.sizes_after_warm_up and risky:
             yield f"{setting} if the driver keeps vLLM from sizing its cache afterwards. Leave it out."
-        elif not replica.sizes_after_warm_up and (
-            utilization >= _RISKY_UTILIZATION or memory.unused_bytes < _SLACK_BYTES
-        ):
+        elif not replica.sizes_after_warm_up and (risky or memory.unused_bytes < _SLACK_BYTES):
             yield f"{setting}, so the start may run out of memory. Leave it out."
     if machine.is_shared:
         yield f"Other processes hold {gib(memory.taken_bytes)} of a GPU. If they grow, vLLM can run out of memory."
@@ -99,7 +98,7 @@ def _of_the_engine(fleet: Fleet) -> Iterator[str]:
 
 def _of_a_small_cache(fleet: Fleet, works: Sequence[Work], samples: Mapping[str, int]) -> Iterator[str]:
     replica, memory, machine = fleet.replica, fleet.memory, fleet.replica.machine
-    if machine.is_cpu or replica.pins.num_gpu_blocks_override or replica.pins.kv_cache_memory_bytes:
+    if machine.is_cpu or replica.pins.fix_the_cache:
         return
     if memory.kv_bytes - memory.full_sample_bytes < _SLACK_BYTES:
         yield "One full-length sample only just fits. If the estimate is a little off, vLLM will not start."

@@ -19,7 +19,7 @@ def choose_max_model_len(model: ModelFacts, pins: Pins, works: Sequence[Work]) -
         raise BadInput(
             f"vllm.max_model_len={pins.max_model_len} is beyond the {limit:,} positions of {model.name}. Use "
             f"vllm.max_model_len={limit} or leave it out. A context that the model's makers extend by RoPE scaling "
-            "goes in vllm.hf_overrides."
+            "goes in vllm.hf_overrides, with its max_position_embeddings."
         )
     if pins.max_model_len:
         length, reason = pins.max_model_len, "pinned"

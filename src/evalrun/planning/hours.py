@@ -84,6 +84,12 @@ class Fleet:
     schedule: Schedule
 
     @property
+    def fits(self) -> bool:
+        memory = self.memory
+        within_device = memory.room_bytes > 0 and (not self.replica.pins.fix_the_cache or memory.unused_bytes >= 0)
+        return within_device and memory.kv_tokens >= self.replica.max_model_len
+
+    @property
     def caches(self) -> int:
         return self.replicas * self.replica.data_parallel
 

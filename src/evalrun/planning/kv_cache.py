@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from evalrun.planning.pins import UNQUANTISED_CACHES
 from evalrun.planning.replica import Replica, Stage
 from evalrun.planning.shape import Attention, Recurrence
 
@@ -26,7 +27,7 @@ class CacheShape:
 
 def cache_value_bytes(replica: Replica) -> float:
     name = replica.pins.kv_cache_dtype or "auto"
-    if name in ("auto", "float16", "bfloat16"):
+    if name in UNQUANTISED_CACHES:
         return replica.value_bytes
     # All other formats take a byte a value or less.
     return 0.5625 if name.startswith("nvfp4") else 1
@@ -42,9 +43,8 @@ def cache_shape(replica: Replica, stage: Stage) -> CacheShape:
         padded = math.ceil(count / group) * group
         if isinstance(mixer, Recurrence):
             # With prefix caching, a sample also keeps its state as of the last whole block.
-            state_bytes += (
-                padded * mixer.state_bytes / split * (1 if replica.pins.enable_prefix_caching is False else 2)
-            )
+            copies = 1 if replica.pins.enable_prefix_caching is False else 2
+            state_bytes += padded * mixer.state_bytes / split * copies
         elif isinstance(mixer, Attention) and mixer.window_tokens and not replica.pins.disable_hybrid_kv_cache_manager:
             window_token_bytes += padded * mixer.cached_values(split) * value_bytes
             window_tokens = max(window_tokens, mixer.window_tokens)

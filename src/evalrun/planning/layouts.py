@@ -7,7 +7,7 @@ from dataclasses import replace
 from evalrun.config.settings import Schedule
 from evalrun.errors import BadInput
 from evalrun.planning.hours import Demand, Fleet
-from evalrun.planning.memory import Memory, size_memory
+from evalrun.planning.memory import size_memory
 from evalrun.planning.release import is_large_card
 from evalrun.planning.replica import Replica
 from evalrun.planning.shape import Attention, Shape
@@ -20,24 +20,14 @@ _NEXT_TO_NO_CACHE = 0.015
 _CPU_CEILING = 32
 
 
-def fits(replica: Replica, memory: Memory) -> bool:
-    pinned = replica.pins.kv_cache_memory_bytes or replica.pins.num_gpu_blocks_override
-    within_device = memory.room_bytes > 0 and (not pinned or memory.unused_bytes >= 0)
-    return within_device and memory.kv_tokens >= replica.max_model_len
-
-
 def workable_fleets(base: Replica, demand: Demand, schedule: Schedule) -> list[Fleet]:
     """Pipelines are tried only where tensor parallelism cannot use every GPU."""
     fleets: list[Fleet] = []
     for pipelined in (False,) if base.pins.pipeline_parallel_size else (False, True):
-        fleets += [fleet for fleet in all_fleets(base, demand, schedule, pipelined=pipelined) if fleet_fits(fleet)]
+        fleets += [fleet for fleet in all_fleets(base, demand, schedule, pipelined=pipelined) if fleet.fits]
         if any(not fleet.idle_gpus and not splits_a_group(fleet.replica) for fleet in fleets):
             break
     return [fleet for fleet in fleets if not splits_a_group(fleet.replica)] or fleets
-
-
-def fleet_fits(fleet: Fleet) -> bool:
-    return fits(fleet.replica, fleet.memory)
 
 
 def all_fleets(base: Replica, demand: Demand, schedule: Schedule, *, pipelined: bool) -> Iterator[Fleet]:
@@ -76,7 +66,10 @@ def check_pinned_layout(base: Replica) -> None:
             f"{', '.join(map(str, tensor_splits(shape, max(split, 8))))}, or leave it to the planner."
         )
     if depth > len(shape.layers):
-        raise BadInput(f"vllm.pipeline_parallel_size={depth} is more than the model's {len(shape.layers)} layers.")
+        raise BadInput(
+            f"vllm.pipeline_parallel_size={depth} is more than the model's {len(shape.layers)} layers. Lower it, or "
+            "leave it to the planner."
+        )
     if gpus > 1 and (machine.is_cpu or machine.partitioned):
         devices = "a CPU" if machine.is_cpu else "MIG instances"
         raise BadInput(f"A replica cannot be split over {devices}. Leave out the vllm.*_parallel_size settings.")
@@ -121,6 +114,6 @@ def _with_ceiling(replica: Replica, replicas: int, demand: Demand, schedule: Sch
     )
     useful = max(least, _CEILING_OVER_TYPICAL_BATCH * probe.cached_samples(demand))
     chosen = fleet(min(highest, step_tokens, 8 * math.ceil(min(useful, demand.samples / probe.caches) / 8)))
-    while not fleet_fits(chosen) and chosen.replica.max_num_seqs > 8:
+    while not chosen.fits and chosen.replica.max_num_seqs > 8:
         chosen = fleet(8 * (chosen.replica.max_num_seqs // 16 or 1))
     return chosen

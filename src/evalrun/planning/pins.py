@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from evalrun.config.section import Section
+from evalrun.config.validate import not_valid
 from evalrun.errors import BadInput
 
 Dtype = Literal["float16", "bfloat16", "float32"]
+UNQUANTISED_CACHES = ("auto", "float16", "bfloat16", "float32")
 _DTYPE_NAMES = {"auto": None, "half": "float16", "float": "float32"}
 Whole = Annotated[int, Field(ge=1, le=1 << 48)]
 Degree = Annotated[Whole, Field(le=4096)]
@@ -43,6 +45,11 @@ class Pins(Section):
     hf_overrides: dict[str, Any] | None = None
 
     @property
+    def fix_the_cache(self) -> bool:
+        """Whether its size is given, in bytes or in blocks."""
+        return bool(self.kv_cache_memory_bytes or self.num_gpu_blocks_override)
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """All that is pinned. A null pins nothing."""
         return {name: value for name, value in self.model_dump(mode="json").items() if value is not None}
@@ -53,5 +60,4 @@ def read_pins(settings: Mapping[str, Any]) -> Pins:
         return Pins.model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise BadInput(f"vllm.{first['loc'][0]}={first['input']!r} is not valid: {reason}.") from error
+        raise BadInput(not_valid(f"vllm.{first['loc'][0]}", first)) from error

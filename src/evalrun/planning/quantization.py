@@ -14,14 +14,17 @@ class Quantization:
     group: int = 1
     """Weights that share a scale, and so cannot be split between GPUs."""
     eight_bit_products: bool = False
-    """Activations are quantised too, so cards with 8-bit units multiply twice as fast."""
+    """Activations are quantised too, so cards with 8-bit units multiply faster."""
     covers_attention: bool = True
     covers_dense_mlp: bool = True
     least_capability: float = 7.5
 
 
 def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
-    settings = config.get("quantization_config") or config.get("compression_config")
+    # The places where vLLM looks, in its order (model_loader/weight_utils.py).
+    text = config.get("text_config")
+    nested = text.get("quantization_config") if isinstance(text, Mapping) else None
+    settings = config.get("quantization_config") or nested or config.get("compression_config")
     if not isinstance(settings, Mapping):
         return None
     method = str(settings.get("quant_method") or settings.get("quant_algo") or "unnamed").lower()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from evalrun.planning.arguments import Choice
-from evalrun.planning.layouts import fits
 from evalrun.planning.memory import size_memory
 from evalrun.planning.plan import Plan
 
@@ -40,10 +39,10 @@ def with_more_cache(plan: Plan) -> Plan | None:
 
 def within_free_share(plan: Plan, free_share: float) -> Plan | None:
     """After finding that others hold part of the card."""
-    utilization = math.floor(100 * (free_share - _FREE_SHARE_MARGIN)) / 100
-    size = {"gpu_memory_utilization": min(utilization, round(plan.memory.utilization - 0.01, 3))}
     if plan.user_pins.gpu_memory_utilization:
         return None
+    utilization = math.floor(100 * (free_share - _FREE_SHARE_MARGIN)) / 100
+    size = {"gpu_memory_utilization": min(utilization, round(plan.memory.utilization - 0.01, 3))}
     return _first_that_fits(plan, [size, size | _smaller_batch(plan)])
 
 
@@ -73,11 +72,10 @@ def _first_that_fits(plan: Plan, options: list[dict[str, Any]]) -> Plan | None:
             pins=replica.pins.model_copy(update=changes),
             max_num_seqs=changes.get("max_num_seqs", replica.max_num_seqs),
         )
-        if fits(replica, memory := size_memory(replica)):
+        if (fleet := replace(plan.fleet, replica=replica, memory=size_memory(replica))).fits:
             choices = {choice.setting: choice for choice in plan.choices}
             choices |= {
                 name: Choice(name, f"{value:,}", "lowered after a failed start") for name, value in changes.items()
             }
-            fleet = replace(plan.fleet, replica=replica, memory=memory)
             return replace(plan, fleet=fleet, choices=tuple(choices.values()))
     return None

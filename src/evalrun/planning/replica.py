@@ -60,8 +60,7 @@ class Replica:
 
     @property
     def sizes_after_warm_up(self) -> bool:
-        pinned = self.pins.kv_cache_memory_bytes or self.pins.num_gpu_blocks_override
-        wanted = self.pins.enable_extensible_kv_cache is not False and not pinned
+        wanted = self.pins.enable_extensible_kv_cache is not False and not self.pins.fix_the_cache
         return wanted and self.release.sizes_after_warm_up and not self.machine.is_cpu
 
     @property

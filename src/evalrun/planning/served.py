@@ -1,5 +1,6 @@
 """The plan for a server that someone else started: its cache is known, and only the time is to be estimated."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -9,12 +10,12 @@ from evalrun.errors import BadInput
 from evalrun.planning.load import TaskHistory, TaskLoad
 from evalrun.planning.machine import Machine
 from evalrun.planning.model import ModelFacts
+from evalrun.planning.pins import UNQUANTISED_CACHES, read_pins
 from evalrun.planning.plan import Plan, ServerFacts
 from evalrun.planning.planner import make_plan
 
 # These describe the server. All other pins would have to be given to `vllm serve`.
 _DESCRIPTIVE_PINS = {"dtype", "quantization", "kv_cache_dtype", "max_model_len", "hf_overrides", "trust_remote_code"}
-_UNQUANTISED = ("auto", "float16", "bfloat16", "float32")
 _AMPLE_BYTES = 1 << 50
 
 
@@ -43,13 +44,11 @@ class ServerPlanner:
         history: Mapping[str, TaskHistory],
         kept_samples: Mapping[str, int],
     ) -> Plan:
-        pins, server = self.settings.vllm, self.server
+        pins, server = read_pins(self.settings.vllm), self.server
         self._check_pins()
-        context_tokens = model.overridden(pins.get("hf_overrides") or {}).shape.context_tokens
-        own = pins | {"max_num_seqs": server.concurrency}
-        if server.max_model_len and server.max_model_len < (
-            pins.get("max_model_len") or context_tokens or _AMPLE_BYTES
-        ):
+        context_tokens = model.overridden(pins.hf_overrides or {}).shape.context_tokens
+        own = pins.arguments | {"max_num_seqs": server.concurrency}
+        if server.max_model_len and server.max_model_len < (pins.max_model_len or context_tokens or math.inf):
             own["max_model_len"] = server.max_model_len
         cache_tokens = server.kv_tokens or server.concurrency * (server.max_model_len or context_tokens or 1 << 17)
         own["num_gpu_blocks_override"] = cache_tokens // server.block_tokens + 1
@@ -58,7 +57,7 @@ class ServerPlanner:
         try:
             plan = make_plan(settings, model, self.machine, loads, history, kept_samples)
         except BadInput as error:
-            if "vllm.max_model_len" not in str(error) or own.get("max_model_len") == pins.get("max_model_len"):
+            if "vllm.max_model_len" not in str(error) or own.get("max_model_len") == pins.max_model_len:
                 raise
             raise BadInput(
                 f"{error} Here that limit is the server's: restart it with a larger --max-model-len."
@@ -69,7 +68,7 @@ class ServerPlanner:
         pins, cache_dtype = self.settings.vllm, self.server.kv_cache_dtype
         if unused := sorted(pins.keys() - _DESCRIPTIVE_PINS):
             raise BadInput(f"vllm.{unused[0]} cannot reach a running server. Give it to `vllm serve` instead.")
-        if cache_dtype not in _UNQUANTISED and pins.get("kv_cache_dtype") != cache_dtype:
+        if cache_dtype not in UNQUANTISED_CACHES and pins.get("kv_cache_dtype") != cache_dtype:
             raise BadInput(
                 f"The server's KV cache is {cache_dtype}, which can lower the score. Restart it without, or accept "
                 f"that with vllm.kv_cache_dtype={cache_dtype}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evalrun.config.hardware import Card
 from evalrun.planning.kv_cache import cache_shape, cache_value_bytes
+from evalrun.planning.machine import GIB
 from evalrun.planning.replica import Replica, Stage
 from evalrun.planning.shape import Attention, LatentAttention
 from evalrun.planning.step_cost import StepCost
@@ -30,6 +31,7 @@ CALIBRATION = Calibration()
 _COMPUTE_SHARE = 0.65
 _EXPERT_COMPUTE_SHARE = 0.35
 _ATTENTION_COMPUTE_SHARE = 0.45
+_EIGHT_BIT_SPEED_UP = 1.6
 _PACKED_CACHE_READ_FACTOR = 0.7
 _HOST_SHARE_NOT_OVERLAPPED = 0.4
 _PIPELINE_BUSY_SHARE = 0.8
@@ -57,7 +59,7 @@ def derive_step_cost(
     expert_batch = max(1.0, batch * replica.data_parallel / stages)
     chosen = 1 - (1 - shape.experts.active / shape.experts.count) ** expert_batch if shape.experts else 0
     read_bytes = weights.dense_bytes + chosen * weights.expert_bytes + head_bytes
-    offloaded_bytes = min(read_bytes, (replica.pins.cpu_offload_gb or 0) * (1 << 30) * stages)
+    offloaded_bytes = min(read_bytes, (replica.pins.cpu_offload_gb or 0) * GIB * stages)
     weights_seconds = (read_bytes - offloaded_bytes) / (bandwidth * calibration.weight_read_share)
     weights_seconds += offloaded_bytes / _OFFLOAD_BYTES_PER_SECOND
 
@@ -87,8 +89,9 @@ def derive_step_cost(
 
 def _speed_up(replica: Replica, card: Card) -> float:
     form = replica.quantization
-    has_units = form is not None and card.capability >= (8.9 if "fp" in form.method else 7.5)
-    return 1.6 if form and form.eight_bit_products and has_units else 1.0
+    if form and form.eight_bit_products and card.capability >= (8.9 if "fp" in form.method else 7.5):
+        return _EIGHT_BIT_SPEED_UP
+    return 1.0
 
 
 def _all_reduce_seconds(replica: Replica, card: Card) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from evalrun.planning.machine import GIB
 from evalrun.planning.pins import Pins
 from evalrun.planning.replica import Replica, Stage
 from evalrun.planning.shape import Attention, Experts, LatentAttention, Layer
@@ -26,7 +27,7 @@ class LayerWeights:
 def stage_bytes(replica: Replica, stage: Stage) -> float:
     shape, layers = replica.shape, layer_weights(replica, stage.layers)
     tables = max(stage.is_first, stage.is_last) if shape.tied_embeddings else stage.is_first + stage.is_last
-    offloaded_bytes = min((replica.pins.cpu_offload_gb or 0) * (1 << 30), layers.dense_bytes + layers.expert_bytes)
+    offloaded_bytes = min((replica.pins.cpu_offload_gb or 0) * GIB, layers.dense_bytes + layers.expert_bytes)
     others = tables * embedding_bytes(replica) + _encoder_bytes(replica) + _rotary_bytes(replica, stage)
     others += shape.layer_embedding_parameters * replica.value_bytes / replica.tensor_parallel
     return layers.dense_bytes + layers.expert_bytes + others - offloaded_bytes
