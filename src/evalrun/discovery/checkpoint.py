@@ -1,19 +1,17 @@
 """The size of a model's weights, from safetensors metadata. It refines an estimate, so any failure gives None."""
 
 import json
-import math
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from evalrun.hub.tensors import Tensor, read_tensors
 from evalrun.planning.model import Checkpoint, ModelFacts
 from evalrun.planning.shape import Shape
 
 _INDEX = "model.safetensors.index.json"
-_LARGEST_HEADER_BYTES = 100_000_000
 _HUB_SECONDS = 5
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _ENCODER = re.compile(r"vision|visual|audio|multi_modal_projector|mm_projector")
@@ -23,20 +21,13 @@ _LAYER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
 _BROKEN = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
-class Tensor(NamedTuple):
-    name: str
-    dtype: str
-    values: int
-    size_bytes: int
-
-
 def read_local_checkpoint(folder: Path, model: ModelFacts) -> Checkpoint | None:
     with suppress(*_BROKEN):
         if (folder / _INDEX).exists():
             files = [folder / name for name in set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())]
         else:
             files = _unindexed_files(folder)
-        tensors = [tensor for file in files for tensor in _header(file)]
+        tensors = [tensor for file in files for tensor in read_tensors(file)]
         return _add_up(tensors, model.shape, "the safetensors headers")
     with suppress(*_BROKEN):
         return _from_index(folder / _INDEX, model)
@@ -53,7 +44,7 @@ def read_hub_checkpoint(hub_id: str, revision: str | None, shape: Shape) -> Chec
         with suppress(Exception):
             metadata = HfApi().get_safetensors_metadata(hub_id, revision=revision, timeout=_HUB_SECONDS)
             tensors[:] = [
-                Tensor(name, info.dtype, info.parameter_count, info.data_offsets[1] - info.data_offsets[0])
+                Tensor(name, info.dtype, info.parameter_count, *info.data_offsets)
                 for file in metadata.files_metadata.values()
                 for name, info in file.tensors.items()
             ]
@@ -76,18 +67,6 @@ def _unindexed_files(folder: Path) -> list[Path]:
     return [file for file in folder.glob("*.safetensors") if not file.name.startswith("adapter")]
 
 
-def _header(file: Path) -> Iterator[Tensor]:
-    """Only the header is read, where the library would map the whole file and insist that it is complete."""
-    with file.open("rb") as stream:
-        if (length := int.from_bytes(stream.read(8), "little")) > _LARGEST_HEADER_BYTES:
-            raise ValueError(f"{file} is no safetensors file")
-        header = json.loads(stream.read(length))
-    for name, info in header.items():
-        if name != "__metadata__":
-            start, end = map(int, info["data_offsets"])
-            yield Tensor(name, info["dtype"], math.prod(map(int, info["shape"])), end - start)
-
-
 def _is_draft(name: str, shape: Shape) -> bool:
     """Draft layers for speculation follow the model's own, and vLLM skips them."""
     layer = _LAYER.search(name)
@@ -104,7 +83,7 @@ def _add_up(tensors: Iterable[Tensor], shape: Shape, source: str) -> Checkpoint 
         elif tensor.dtype in _FLOATS:
             float_values += tensor.values
         else:
-            packed_bytes += tensor.size_bytes
+            packed_bytes += tensor.end_byte - tensor.start_byte
     return Checkpoint(float_values, packed_bytes, encoder_values, source) if float_values + packed_bytes > 0 else None
 
 

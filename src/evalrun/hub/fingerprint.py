@@ -1,12 +1,10 @@
 """Telling one local checkpoint from another without reading hundreds of gigabytes."""
 
 import hashlib
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from evalrun.errors import BadInput
+from evalrun.hub.tensors import read_tensors
 
 _READ_WHOLE = (
     "config.json",
@@ -20,7 +18,6 @@ _READ_WHOLE = (
 _SAMPLED = ("*.safetensors", "pytorch_model*.bin", "consolidated*.pt")
 _SAMPLE_BYTES = 4096
 _EVEN_SAMPLES = 256
-_MAX_HEADER_BYTES = 100 << 20
 
 
 def fingerprint(folder: Path) -> str:
@@ -36,7 +33,7 @@ def fingerprint(folder: Path) -> str:
             size = file.stat().st_size
             digest.update(f"{file.name}{size}".encode())
             with file.open("rb", buffering=0) as weights:
-                for offset in sorted({*range(0, size, size // _EVEN_SAMPLES + 1), *_tensor_offsets(weights)}):
+                for offset in sorted({*range(0, size, size // _EVEN_SAMPLES + 1), *_tensor_offsets(file)}):
                     weights.seek(offset)
                     digest.update(weights.read(_SAMPLE_BYTES))
     except OSError as error:
@@ -48,14 +45,10 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
 
 
-def _tensor_offsets(weights: BinaryIO) -> Iterator[int]:
+def _tensor_offsets(file: Path) -> list[int]:
     """The start and the end of each tensor of a safetensors file. Other formats have none."""
-    header_bytes = int.from_bytes(weights.read(8), "little")
     try:
-        header = json.loads(weights.read(header_bytes)) if header_bytes < _MAX_HEADER_BYTES else {}
-        spans = [tensor["data_offsets"] for name, tensor in header.items() if name != "__metadata__"]
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return
-    for start, end in spans:
-        yield 8 + header_bytes + start
-        yield 8 + header_bytes + max(start, end - _SAMPLE_BYTES)
+        tensors = read_tensors(file)
+    except ValueError:
+        return []
+    return [offset for t in tensors for offset in (t.start_byte, max(t.start_byte, t.end_byte - _SAMPLE_BYTES))]
