@@ -139,6 +139,18 @@ def test_an_unknown_card_is_described_by_its_driver(install):
     assert "No preset knows" in machine.notes[0]
 
 
+def test_a_card_that_tells_no_memory_size_is_named(install, monkeypatch):
+    def not_supported(device, version=None):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    install(Device("GPU-a", "NVIDIA GB10"))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", not_supported)
+    machine = read_machine(hardware())
+    assert machine.is_cpu and "no memory size for the NVIDIA GB10" in machine.notes[0]
+    with pytest.raises(BadInput, match=r"no memory size for the NVIDIA GB10.*engine=server"):
+        plan_of("model=r1-distill-7b task=lcb", machine)
+
+
 @pytest.mark.parametrize(
     ("stack", "warning"),
     [

@@ -19,6 +19,8 @@ from evalrun.resources import CONF_DIR
 
 # A card with less than this share of the best card's free memory would shrink every replica's cache too much.
 _USABLE_FREE_SHARE = 0.5
+# A preset's own memory_gib differs a little from the card's. Only a clearly lower one is the user's limit.
+_LIMIT_BELOW_SHARE = 0.97
 
 
 def read_machine(hardware: HardwareSettings, *, for_other_nodes: bool = False) -> Machine:
@@ -64,7 +66,7 @@ def _devices(hardware: HardwareSettings, for_other_nodes: bool) -> Machine:
             "card to plan for, such as hardware=h100."
         )
     if not survey.gpus:
-        return _cpu(hardware, survey.source)
+        return replace(_cpu(hardware, survey.source), notes=survey.notes)
     if len(survey.gpus) < (hardware.gpus or 1):
         raise _too_few(hardware, len(survey.gpus))
     return _at_hand(hardware, survey, None)
@@ -111,8 +113,7 @@ def _at_hand(hardware: HardwareSettings, survey: Survey, kind: Card | None) -> M
     }
     total_bytes = weakest.total_bytes
     taken_bytes = total_bytes - min(gpu.free_bytes for gpu in gpus)
-    # A preset's own figure differs a little from the card's. Only a clearly lower one is the user's limit.
-    if hardware.memory_gib and hardware.memory_gib * GIB < 0.97 * total_bytes:
+    if hardware.memory_gib and hardware.memory_gib * GIB < _LIMIT_BELOW_SHARE * total_bytes:
         taken_bytes = max(taken_bytes, total_bytes - int(hardware.memory_gib * GIB))
     return Machine(
         card=card.model_copy(update=measured),

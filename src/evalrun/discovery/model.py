@@ -36,7 +36,7 @@ def _read_config(file: Path) -> dict[str, Any]:
         hint = adapter if (file.parent / "adapter_config.json").exists() else " Give the folder that does."
         raise BadInput(f"{file.parent} holds no config.json.{hint}") from error
     except OSError as error:
-        raise BadInput(f"Cannot read {file}: {error.strerror}.") from error
+        raise BadInput(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{file} is not valid JSON: {error}. Copy or download it again.") from error
     if not isinstance(config, dict):

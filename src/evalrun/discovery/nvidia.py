@@ -38,6 +38,8 @@ def _survey(visible: str | None) -> Survey:
     # NVML also counts the cards that this job may not open, or that have fallen off the bus. CUDA does not.
     listed = [_ask(partial(pynvml.nvmlDeviceGetHandleByIndex, n), None) for n in range(pynvml.nvmlDeviceGetCount())]
     cards = [card for card in listed if card is not None]
+    if not cards:
+        return Survey((), "NVML can open none" if listed else "NVML lists none")
     entries = [str(index) for index in range(len(cards))] if visible is None else visible.split(",")
     chosen: dict[str, tuple[str, Handle, Handle]] = {}
     notes = []
@@ -49,6 +51,8 @@ def _survey(visible: str | None) -> Survey:
             break
         for device, handle, card in found:
             chosen.setdefault(pynvml.nvmlDeviceGetUUID(handle), (device, handle, card))
+    if not chosen:
+        return Survey((), f"CUDA_VISIBLE_DEVICES={visible!r} names none")
     mixed = len({pynvml.nvmlDeviceGetName(card) for card in cards}) > 1
     by_index = any(device.isdigit() for device, _, _ in chosen.values())
     if mixed and by_index and visible is not None and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
@@ -58,19 +62,19 @@ def _survey(visible: str | None) -> Survey:
     # vLLM gives one index to both CUDA and NVML, so where their numbers may differ it gets UUIDs.
     if (mixed and visible is None) or len(cards) < len(listed):
         chosen = {uuid: (uuid, handle, card) for uuid, (_, handle, card) in chosen.items()}
-    linked = _all_on_nvlink([card for _, _, card in chosen.values()])
-    gpus = tuple(_describe(device, handle, card, linked=linked) for device, handle, card in chosen.values())
-    if gpus:
-        driver_cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion_v2, None)
-        notes += stack_warnings(driver_cuda, min(gpu.card.capability for gpu in gpus))
-    hidden = (
-        f"CUDA_VISIBLE_DEVICES={visible!r} names none"
-        if cards
-        else "NVML can open none"
-        if listed
-        else "NVML lists none"
-    )
-    return Survey(gpus, "NVML" if gpus else hidden, tuple(notes))
+    return _describe_all(list(chosen.values()), notes)
+
+
+def _describe_all(devices: Sequence[tuple[str, Handle, Handle]], notes: Sequence[str]) -> Survey:
+    # A card that shares the machine's RAM, such as the GB10, has no size to tell.
+    if sizeless := [card for _, handle, card in devices if not _ask(partial(_memory, handle), (0, 0))[0]]:
+        reason = f"NVML reports no memory size for the {pynvml.nvmlDeviceGetName(sizeless[0])}"
+        way_out = "start `vllm serve` on it, and add engine=server"
+        return Survey((), f"{reason}; to use it, {way_out}", (f"{reason}, so no GPU is used. To use it, {way_out}.",))
+    linked = _all_on_nvlink([card for _, _, card in devices])
+    gpus = tuple(_describe(device, handle, card, linked=linked) for device, handle, card in devices)
+    driver_cuda = _ask(pynvml.nvmlSystemGetCudaDriverVersion_v2, None)
+    return Survey(gpus, "NVML", (*notes, *stack_warnings(driver_cuda, min(gpu.card.capability for gpu in gpus))))
 
 
 def _resolve(entry: str, cards: Sequence[Handle]) -> Iterator[tuple[str, Handle, Handle]]:

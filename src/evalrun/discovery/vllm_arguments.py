@@ -24,7 +24,6 @@ _OWNED = {
     "device_ids": "CUDA_VISIBLE_DEVICES, or hardware.gpus=",
     # A replica would wait for ever for its other nodes.
     "nnodes": "`vllm serve` on those nodes, and engine=server",
-    "hf_token": "the HF_TOKEN variable, since settings are stored with the run",
 }
 _SAMPLING = {"max_tokens": "max_new_tokens"} | {
     name: name for name in ("max_new_tokens", "temperature", "top_p", "top_k", "min_p", "repetition_penalty")
