@@ -8,7 +8,9 @@ import pytest
 
 from evalrun.config.compose import load_settings
 from evalrun.errors import BadInput
+from evalrun.workload.answers import identify, read_answers
 from evalrun.workload.dates import read_date
+from evalrun.workload.problem import Benchmark, Problem
 from evalrun.workload.table import read_local_table
 
 ROWS = [{"id": 60, "problem": "Café, or\ntea?", "answer": "25"}, {"id": 61, "problem": "x; y", "answer": "7"}]
@@ -77,6 +79,7 @@ FAULTS = {
     "twice.jsonl": (JSONL + JSONL, "line 3: the id '60' is also that of .*line 1"),
     "no answer.jsonl": ('{"problem": "p"}', "line 1: no column 'answer'"),
     "null answer.jsonl": ('{"problem": "p", "answer": null}', "'answer' is empty"),
+    "nan answer.jsonl": ('{"problem": "p", "answer": NaN}', "'answer' is empty"),
     "latin.csv": (CSV.encode("latin-1"), "line 2: this is not UTF-8"),
     "comma.csv": ("problem,answer\na, b,1\n", "line 2: 3 cells under 2 columns"),
     "decimal comma.csv": ("problem;answer\nHalf of five?;2,5\n", "line 2: '2,5' can be read in two ways"),
@@ -116,6 +119,24 @@ def test_a_problem_without_tests_is_refused(tmp_path):
             json.dumps(dict.fromkeys(TASKS["lcb"].columns, "") | {"question_content": "q"}),
             "lcb",
         )
+
+
+def test_a_coding_task_needs_tests_whichever_columns_it_names(tmp_path):
+    (tmp_path / "rows.jsonl").write_text(JSONL)
+    with pytest.raises(BadInput, match="no column 'public_test_cases'"):
+        read_local_table(tmp_path / "rows.jsonl", TASKS["lcb"].model_copy(update={"columns": ()}))
+
+
+def test_answers_to_another_task_are_not_taken_for_those_with_the_same_id(tmp_path):
+    def samples(*tasks):
+        rows = [{"task": task, "problem": 60, "text": "25"} for task in tasks]
+        (tmp_path / "answers.json").write_text(json.dumps(rows))
+        benchmark = Benchmark(TASKS["aime24"], "aime24", [Problem("60", [], {}, {})], "here", "1")
+        return identify(read_answers(tmp_path / "answers.json"), [benchmark])
+
+    assert samples("AIME 2024", "AIME 2024") == [("aime24", "60", 0), ("aime24", "60", 1)]
+    with pytest.raises(BadInput, match="row 2: The row is for 'gpqa'"):
+        samples("aime24", "gpqa")
 
 
 @pytest.mark.parametrize(

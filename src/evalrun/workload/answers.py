@@ -34,14 +34,15 @@ def identify(rows: Sequence[AnswerRow], benchmarks: Sequence[Benchmark]) -> list
     """Each row's sample. The answers to one problem are numbered in the file's order."""
     ids = {b.settings.name: {as_id(problem.id): problem.id for problem in b.problems} for b in benchmarks}
     seen: Counter[tuple[str, str]] = Counter()
+    # A file for one task may call it anything. In a file for several, two tasks can have the same ids.
+    is_for_one = len(ids) == 1 and len({row.task for row in rows} - {""}) <= 1
     samples = []
     for row in rows:
-        task = next(iter(ids)) if len(ids) == 1 else row.task
+        task = next(iter(ids)) if is_for_one else row.task
+        if not task:
+            raise BadInput(f'{row.place}: no "task". With several tasks, each row needs one of {", ".join(ids)}.')
         if task not in ids:
-            found = f"the task {task!r} was not asked for" if task else 'no "task"'
-            raise BadInput(
-                f'{row.place}: {found}. With several tasks, each row needs one of {", ".join(ids)} as "task".'
-            )
+            raise BadInput(f"{row.place}: {_other_task(row)}")
         if (problem := ids[task].get(row.problem)) is None:
             raise BadInput(f"{row.place}: {task} has no problem {row.problem[:80]!r}. {_hint(row, task, ids[task])}")
         samples.append(SampleId(task, problem, seen[task, problem]))
@@ -60,9 +61,13 @@ def _answer(row: Row) -> AnswerRow:
     return AnswerRow(as_id(row.values["problem"]), as_text(row.values["text"]), task, model, finish_reason, row.place)
 
 
+def _other_task(row: AnswerRow) -> str:
+    return f"The row is for {row.task[:80]!r}: name all of the file's tasks, as in task=[aime24,lcb]."
+
+
 def _hint(row: AnswerRow, task: str, ids: dict[str, str]) -> str:
     if row.task and row.task != task:
-        return f"The row is for {row.task[:80]!r}: name all of the file's tasks, as in task=[aime24,lcb]."
+        return _other_task(row)
     examples = difflib.get_close_matches(row.problem[:80], ids, n=2, cutoff=0.8) or list(ids)[:2]
     return (
         f"Its {len(ids)} problems have ids such as {' and '.join(ids[example] for example in examples)}. "

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 
 from evalrun.config.settings import Settings
@@ -41,7 +42,8 @@ def _build(settings: Settings, task: TaskSettings, table: Table | None, revision
         record for record in table.records if not definition.hf_filter or definition.hf_filter(record.row.values)
     ]
     # Every row is built, in order, so that a problem's random draws depend on neither the window nor the limit.
-    built = _build_problems(records, task, definition, settings)
+    with _lightevals_seed():
+        built = list(_problems(records, task, definition, settings))
     problems = [problem for record, problem in built if _in_window(record, task)]
     if not problems:
         window = f" from {task.since or 'the start'} to {task.until or 'the end'}" if task.since or task.until else ""
@@ -55,13 +57,12 @@ def _read_hub_table(task: TaskSettings, definition: Definition, revision: str | 
     return read_arrow_table(fetched.files, task, name.repo, fetched.commit)
 
 
-def _build_problems(
-    records: Sequence[Record], task: TaskSettings, definition: Definition, settings: Settings
-) -> list[tuple[Record, Problem]]:
+@contextmanager
+def _lightevals_seed() -> Iterator[None]:
     callers_state = random.getstate()
     random.seed(_LIGHTEVAL_SEED)
     try:
-        return list(_problems(records, task, definition, settings))
+        yield
     finally:
         random.setstate(callers_state)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +14,7 @@ from evalrun.errors import BadInput
 from evalrun.workload.csv_rows import read_csv
 from evalrun.workload.text_files import read_lines
 
-FORMATS = "JSONL, JSON, CSV or Parquet"
+_FORMATS = "JSONL, JSON, CSV or Parquet"
 _SUFFIXES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".arrow"}
 _NOT_ROWS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 
@@ -37,7 +38,7 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions.") from error
     if empty:
-        raise BadInput(f"{path} has no rows. Give a {FORMATS} file with one row for each record.")
+        raise BadInput(f"{path} has no rows. Give a {_FORMATS} file with one row for each record.")
 
 
 def as_text(value: object) -> str:
@@ -46,7 +47,8 @@ def as_text(value: object) -> str:
         return str(int(value))
     if isinstance(value, dict | list):
         return json.dumps(value)
-    return "" if value is None else str(value)
+    # NaN is how pandas writes an empty cell.
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 def as_id(value: object) -> str:
@@ -84,7 +86,7 @@ def _files(path: Path) -> list[Path]:
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
     if not files:
-        raise BadInput(f"The folder {path} holds no {FORMATS} file. Name the file itself.")
+        raise BadInput(f"The folder {path} holds no {_FORMATS} file. Name the file itself.")
     # test.jsonl, test2.jsonl, test10.jsonl
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file)))
 
@@ -95,7 +97,7 @@ def _read_file(file: Path, spelling: Mapping[str, str]) -> Iterator[Row]:
     if head.startswith((b"PAR1", b"\xff\xff\xff\xff")):
         return _read_columnar(file, parquet=head.startswith(b"PAR1"))
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise BadInput(f"{file} is a zip archive or a workbook. Unpack it, or save it as {FORMATS}.")
+        raise BadInput(f"{file} is a zip archive or a workbook. Unpack it, or save it as {_FORMATS}.")
     if head.startswith(b"version https://git-lfs"):
         raise BadInput(f"{file} is only a Git LFS pointer. Run `git lfs pull` in its repository.")
     first = next((line.strip() for line in read_lines(file) if line.strip()), "")

@@ -14,7 +14,7 @@ from evalrun.hub.cache import cache_folder
 from evalrun.workload.problem import TEST_COLUMNS, StoredTests, locate_tests
 from evalrun.workload.rows import Row, as_id, as_text, read_rows
 
-ID_COLUMNS = ("id", "unique_id", "question_id")
+_ID_COLUMNS = ("id", "unique_id", "question_id")
 DATE_COLUMN = "contest_date"
 TITLE_COLUMN = "question_title"
 MAX_ROWS = 1_000_000
@@ -41,7 +41,7 @@ def read_local_table(path: Path, task: TaskSettings) -> Table:
     digest, records = hashlib.sha256(), []
     for number, row in enumerate(_local_rows(path, task)):
         record = _record(number, row, task)
-        used = [row.values[column] for column in task.columns] or row.values
+        used = [row.values[column] for column in _columns(task)] if task.columns else row.values
         digest.update(json.dumps([record.id, used], sort_keys=True, default=str).encode())
         records.append(record)
     revision = digest.hexdigest()[:16]
@@ -58,11 +58,20 @@ def read_arrow_table(files: Sequence[Path], task: TaskSettings, source: str, rev
         with pa.memory_map(str(file)) as mapped:
             table = pa.ipc.open_stream(mapped).read_all()
             _require_columns(table.column_names, task, source)
-            left_on_disk = TEST_COLUMNS if task.kind == "code" else ()
+            left_on_disk = _test_columns(task)
             for values in table.drop_columns(list(left_on_disk)).to_pylist():
                 row = _clean(Row(values | dict.fromkeys(left_on_disk), f"{source}, row {len(records) + 1}"), task)
                 records.append(_record(len(records), row, task))
     return Table(_unique(_with_tests(records, files) if task.kind == "code" else records), source, revision)
+
+
+def _test_columns(task: TaskSettings) -> tuple[str, ...]:
+    return TEST_COLUMNS if task.kind == "code" else ()
+
+
+def _columns(task: TaskSettings) -> list[str]:
+    """Those that every row must have."""
+    return list(dict.fromkeys((*task.columns, *_test_columns(task))))
 
 
 def _with_tests(records: Sequence[Record], files: Sequence[Path]) -> list[Record]:
@@ -71,7 +80,8 @@ def _with_tests(records: Sequence[Record], files: Sequence[Path]) -> list[Record
 
 
 def _local_rows(path: Path, task: TaskSettings) -> Iterator[Row]:
-    for number, row in enumerate(read_rows(path, (*task.columns, *task.tags, *ID_COLUMNS, DATE_COLUMN, TITLE_COLUMN))):
+    known = (*_columns(task), *task.tags, *_ID_COLUMNS, DATE_COLUMN, TITLE_COLUMN)
+    for number, row in enumerate(read_rows(path, known)):
         if number == MAX_ROWS:
             raise BadInput(f"{path} has more than {MAX_ROWS:,} rows, which is the limit for a task. Split it.")
         _require_columns(list(row.values), task, row.place)
@@ -82,16 +92,16 @@ def _local_rows(path: Path, task: TaskSettings) -> Iterator[Row]:
 
 
 def _require_columns(present: Sequence[str], task: TaskSettings, place: str) -> None:
-    if missing := [column for column in task.columns if column not in present]:
+    if missing := [column for column in _columns(task) if column not in present]:
         found = ", ".join(name[:30] for name in present[:12])
         raise BadInput(
             f"{place}: no column {', '.join(map(repr, missing))} (found: {found}). "
-            f"{task.name} needs the columns {', '.join(task.columns)}."
+            f"{task.name} needs the columns {', '.join(_columns(task))}."
         )
 
 
 def _clean(row: Row, task: TaskSettings) -> Row:
-    texts = {column: as_text(row.values[column]) for column in task.columns}
+    texts = {column: as_text(row.values[column]) for column in _columns(task)}
     for column, text in texts.items():
         if not text.strip() and column not in _MAY_BE_EMPTY:
             raise BadInput(f"{row.place}: {column!r} is empty. Fill it in or remove the row.")
@@ -118,12 +128,11 @@ def _check_tests(row: Row) -> None:
 
 
 def _record(number: int, row: Row, task: TaskSettings) -> Record:
-    column = next((column for column in ID_COLUMNS if column in row.values), None)
+    column = next((column for column in _ID_COLUMNS if column in row.values), None)
     problem_id = str(number) if column is None else as_id(row.values[column])
     if not problem_id:
         raise BadInput(f"{row.place}: {column!r} is empty. Give the row an id.")
-    left_on_disk = TEST_COLUMNS if task.kind == "code" else ()
-    values = {name: value for name, value in row.values.items() if name not in left_on_disk}
+    values = {name: value for name, value in row.values.items() if name not in _test_columns(task)}
     return Record(problem_id, Row(values, row.place))
 
 

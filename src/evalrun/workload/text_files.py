@@ -1,8 +1,8 @@
 """Text files as people save them: compressed or not, in whichever Unicode encoding."""
 
-import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,20 +13,13 @@ from evalrun.errors import BadInput
 # LiveCodeBench's largest rows are a fraction of this.
 MAX_LINE_CHARACTERS = 1 << 29
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_lines(path: Path) -> Iterator[str]:
     """The file's lines with their own endings, without a byte-order mark."""
     number = 0
     try:
         with _open(path) as raw:
-            encoding = _encoding(raw.read(4))
+            encoding = json.detect_encoding(raw.read(4))
             raw.seek(0)
             text = io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="")
             while line := text.readline(MAX_LINE_CHARACTERS):
@@ -44,15 +37,6 @@ def _open(path: Path) -> BinaryIO:
     with path.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
     return cast(BinaryIO, gzip.open(path)) if compressed else path.open("rb")
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) == 4 and head.count(0) == 2 and (head[0] == head[2] == 0 or head[1] == head[3] == 0):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def _check(line: str, place: str) -> None:

@@ -1,5 +1,6 @@
 """The second argument: `suite|task|shots|truncate` down to `task@n=4`, by commas or in a file."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class TaskSpec:
 def read_task_list(text: str) -> list[TaskSpec]:
     if os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a list too long for a file name)
         content = Path(text).read_bytes()
-        lines = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+        lines = content.decode(json.detect_encoding(content), "replace")
         text = ",".join(line for line in lines.splitlines() if not line.lstrip().startswith("#"))
     if not (specs := [_read_spec(item.strip()) for item in text.split(",") if item.strip()]):
         raise BadInput("The task list is empty. Give tasks such as aime24,lcb:codegeneration.")
