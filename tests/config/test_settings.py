@@ -59,6 +59,7 @@ def test_values_have_their_types():
         ("samples=0", "whole number from 1"),
         ("samples=true", "whole number from 1"),
         ("limit=true", "limit=True is not valid"),
+        ("task.since=21/08/2024", "YYYY-MM-DD"),
         ("budget=90", "with its unit"),
         ("sampling.top_p=nan", "sampling.top_p"),
         ("schedule=fast", "'adaptive', 'strict' or 'off'"),

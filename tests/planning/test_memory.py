@@ -81,6 +81,16 @@ def test_quantization_may_be_stated_in_the_text_config(plan_with):
     assert plan_with({"text_config": quantized}).memory.weights_bytes == plan_with(quantized).memory.weights_bytes
 
 
+@pytest.mark.parametrize("number", [float, str])
+def test_an_encoders_sizes_may_be_written_as_other_types(plan_with, number):
+    def weights_bytes(kind):
+        return plan_with(
+            LLAMA_8B | {"vision_config": {"hidden_size": kind(1152), "depth": kind(27)}}
+        ).memory.weights_bytes
+
+    assert weights_bytes(number) == weights_bytes(int)
+
+
 def test_mxfp4_packs_only_the_experts(plan_with):
     assert plan_with(GPT_OSS).memory.weights_bytes / GIB == pytest.approx(13.64, rel=0.01)
 

@@ -48,6 +48,8 @@ def _explain(error: ErrorDetails, tree: Mapping[str, Any]) -> str:
 
 def not_valid(key: str, error: ErrorDetails) -> str:
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"].startswith("date_"):
+        reason = "write dates as YYYY-MM-DD"
     return f"{key}={error['input']!r} is not valid: {reason}."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evalrun.planning.model_config import TextConfig, read_text_config
+from evalrun.planning.model_config import TextConfig, read_text_config, whole
 from evalrun.planning.shape import Attention, Experts, LatentAttention, Layer, Mixer, Recurrence, Shape
 
 _UNGATED = frozenset({"gpt2", "gpt_neox", "nemotron", "nemotron_h", "opt", "phi", "starcoder2"})
@@ -119,7 +119,7 @@ def _context_tokens(text: TextConfig) -> int | None:
 
 def _encoder_parameters(config: Mapping[str, Any], text_hidden: int) -> int:
     def size(*names: str, default: int) -> int:
-        return next((config[name] for name in names if isinstance(config.get(name), int) and config[name] > 0), default)
+        return next(filter(None, (whole(config.get(name), 0) for name in names)), default)
 
     # The defaults are those of a ViT-L.
     hidden = size("embed_dim", "hidden_size", "d_model", default=1024)

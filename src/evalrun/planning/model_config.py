@@ -1,5 +1,6 @@
 """The fields of config.json that planning reads, under all the names that model families give them."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -144,6 +145,12 @@ def read_text_config(config: Mapping[str, Any], source: str) -> TextConfig:
         else:
             problem = f"has {first['loc'][0]}={first['input']!r:.60}, but {first['msg'].replace('Input', 'it')}"
         raise BadInput(f"{source} {problem}. Give the config.json that transformers saves with the model.") from error
+
+
+def whole(value: object, default: int) -> int:
+    """Also from 4.0 or "4", as a config that has been through other tools may have it."""
+    digits = re.fullmatch(r"([1-9]\d{0,8})(\.0*)?", str(value))
+    return int(digits[1]) if digits else default
 
 
 def _without_nulls(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from evalrun.planning.model_config import whole
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -31,14 +33,14 @@ def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
     if method == "compressed-tensors":
         return _compressed_tensors(settings)
     if method in ("awq", "gptq", "auto-round"):
-        bits, group = _whole(settings.get("bits", settings.get("w_bit")), 4), _whole(settings.get("group_size"), 0)
+        bits, group = whole(settings.get("bits", settings.get("w_bit")), 4), whole(settings.get("group_size"), 0)
         return Quantization(method, bits + ((16 + bits) / group if group else 0), max(group, 1))
     if method == "bitsandbytes":
         return Quantization(method, 8 if settings.get("load_in_8bit") else 4.5)
     if method.startswith("modelopt"):
         method = str(settings.get("quant_algo", method)).lower()
     if method == "fp8" and isinstance(block := settings.get("weight_block_size"), list) and block:
-        return Quantization(method, 8, _whole(block[0], 128), eight_bit_products=True)
+        return Quantization(method, 8, whole(block[0], 128), eight_bit_products=True)
     return by_name(method)
 
 
@@ -65,10 +67,10 @@ def _compressed_tensors(settings: Mapping[str, Any]) -> Quantization:
     if not schemes:
         return Quantization("compressed-tensors", None)
     # With several schemes, the widest errs on the safe side.
-    scheme = max(schemes, key=lambda scheme: _whole(scheme["weights"].get("num_bits"), 8))
+    scheme = max(schemes, key=lambda scheme: whole(scheme["weights"].get("num_bits"), 8))
     weights, inputs = scheme["weights"], scheme.get("input_activations")
-    bits, group = _whole(weights.get("num_bits"), 8), _whole(weights.get("group_size"), 0)
-    input_bits = _whole(inputs.get("num_bits"), 8) if isinstance(inputs, Mapping) else 16
+    bits, group = whole(weights.get("num_bits"), 8), whole(weights.get("group_size"), 0)
+    input_bits = whole(inputs.get("num_bits"), 8) if isinstance(inputs, Mapping) else 16
     is_float = weights.get("type") == "float"
     scale_bits = 8 if is_float and bits == 4 else 16
     ignored = settings.get("ignore")
@@ -82,9 +84,3 @@ def _compressed_tensors(settings: Mapping[str, Any]) -> Quantization:
             for name in (ignored if isinstance(ignored, list) else ())
         ),
     )
-
-
-def _whole(value: object, default: int) -> int:
-    """Also from 4.0 or "4", as a config that has been through other tools may have it."""
-    digits = re.fullmatch(r"([1-9]\d{0,8})(\.0*)?", str(value))
-    return int(digits[1]) if digits else default
