@@ -58,6 +58,7 @@ def log_of(*lines):
         (["TimeoutError", "TimeoutError: RPC call to execute_model timed out."], "worker_hung", "again"),
         (["assert hidden_states.dtype == torch.float16", "AssertionError"], "needs_float16", "never"),
         (["RuntimeError: Inplace update to inference tensor outside InferenceMode"], "vllm_bug", "never"),
+        (["LocalEntryNotFoundError: ... and outgoing traffic has been disabled."], "model_not_cached", "never"),
         (["httpx.ConnectError: no route", "OSError: We couldn't connect"], "network", "again"),
         (["KeyError: 'lm_head'", "RuntimeError: NCCL error: remote process exited"], "unknown_error", "never"),
         (['raise ValueError("No available memory for the cache blocks")', "TypeError: x"], "unknown_error", "never"),

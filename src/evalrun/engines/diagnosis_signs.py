@@ -44,6 +44,12 @@ SYMPTOMS = (
         "Set HF_TOKEN to a token that has access.",
     ),
     Rule(
+        "model_not_cached",
+        r"outgoing traffic has been disabled",
+        "HF_HUB_OFFLINE is set, and the model is not in the cache.",
+        "Run `hf download MODEL` where there is a network, with the same HF_HOME, or unset HF_HUB_OFFLINE.",
+    ),
+    Rule(
         "network",
         r"Connect(?:ion)?Error|ConnectTimeout|ReadTimeout|RemoteProtocolError|ChunkedEncodingError|IncompleteRead"
         r"|gaierror|Temporary failure in name resolution|Connection (?:reset|refused|timed out)"
