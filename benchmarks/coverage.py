@@ -1,7 +1,7 @@
 """How often the 95% intervals hold the true score, on recorded verdicts: python -m benchmarks.coverage TRACES
 
-A trace's problems are the population. Each trial draws problems from it, and samples from each problem's own.
-The exit code is 1 if a target is missed.
+TRACES is a folder of traces with verdicts; docs/scheduling.md names them. A trace's problems are the population. Each
+trial draws problems from it, and samples from each problem's own. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -71,7 +71,9 @@ def main() -> None:
     for (name, a), (other, b) in itertools.combinations(traces.items(), 2):
         if name.rpartition("_")[0] == other.rpartition("_")[0] and len(a) == len(b):
             for problems in sorted({30, len(a)}):
-                cells = (f"{difference_coverage(a, b, problems, samples):.1%}" for samples in _SAMPLES)
+                coverages = [difference_coverage(a, b, problems, samples) for samples in _SAMPLES]
+                met &= min(coverages) >= _LEAST_COVERAGE
+                cells = (f"{coverage:.1%}" for coverage in coverages)
                 print(f"| {name}, {other.rpartition('_')[2]} | {problems} | {' | '.join(cells)} |", flush=True)
     sys.exit(0 if met else 1)
 

@@ -10,9 +10,9 @@ import io
 import json
 import multiprocessing
 import random
+import signal
 import tempfile
 import time
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,8 @@ from evalrun.scheduling.view import Capacity
 from evalrun.store.answers import find_damaged
 from evalrun.store.contents import read_checkpoints, read_contents
 from evalrun.store.folder import RunFolder
+
+_LIMIT_TOKENS = 400
 
 
 @dataclass
@@ -51,7 +53,7 @@ def answer_length(sample: SampleId) -> int:
 
 def crash_test(folder: Path, kills: int, seed: int) -> Outcome:
     """A life lasts up to 1.5 s, from before the folder is opened. There is enough work for all the lives."""
-    overrides = [f"samples={2 * kills}", "sampling.max_new_tokens=400", "checkpoint_every=0.05s"]
+    overrides = [f"samples={2 * kills}", f"sampling.max_new_tokens={_LIMIT_TOKENS}", "checkpoint_every=0.05s"]
     prepared = prepare(stand_in_settings(folder, 24, overrides), lambda phase: None)
     moments, outcome = random.Random(seed), Outcome()
     known: dict[SampleId, str] = {}
@@ -60,9 +62,11 @@ def crash_test(folder: Path, kills: int, seed: int) -> Outcome:
         process.start()
         if life < kills:
             time.sleep(moments.uniform(0, 1.5))
-            outcome.kills += process.is_alive()
             process.kill()
         process.join()
+        if process.exitcode not in (0, -signal.SIGKILL):
+            raise SystemExit(f"The run failed by itself, with status {process.exitcode}, after {outcome.kills} kills.")
+        outcome.kills += process.exitcode == -signal.SIGKILL
         if RunFolder.exists(prepared.run_dir):
             before = len(known)
             _check(prepared, known, outcome)
@@ -88,7 +92,7 @@ def _check(prepared: Prepared, known: dict[SampleId, str], outcome: Outcome) -> 
         if sample in known:
             outcome.changed += known[sample] != answer.key
         else:
-            expected = simulated_tokens(sample.seed(run_seed), 0, min(answer_length(sample), 400))
+            expected = simulated_tokens(sample.seed(run_seed), 0, min(answer_length(sample), _LIMIT_TOKENS))
             outcome.changed += answer.read_token_ids() != expected
             known[sample] = answer.key
     for sample, tokens in read_checkpoints(folder, set(prepared.start().sample_ids()), contents.damage).items():
@@ -97,7 +101,10 @@ def _check(prepared: Prepared, known: dict[SampleId, str], outcome: Outcome) -> 
     # From the files themselves, since the product's reader would hide a double.
     lines = (line for file in folder.path.glob("workers/*/journal.jsonl") for line in file.read_text().splitlines(True))
     records = (json.loads(line)["record"] for line in lines if line.endswith("\n") and '"kind":"stored"' in line)
-    outcome.doubled = sum(count - 1 for count in Counter(tuple(record["sample"]) for record in records).values())
+    samples = [SampleId(*record["sample"]) for record in records]
+    if not contents.answers.keys() <= set(samples):
+        raise SystemExit("The journals' format is not the one that this check reads.")
+    outcome.doubled = len(samples) - len(set(samples))
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ import argparse
 import io
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,7 +126,7 @@ class SimulatedHost:
 def measure(schedule: str, samples: int, steps: int, folder: Path) -> SimulatedHost:
     host = SimulatedHost(steps)
     overrides = [f"schedule={schedule}", f"samples={samples}", f"task.profile.median_answer_tokens={_MEDIAN_TOKENS}"]
-    clock: Callable[[], float] = host.engine.now
+    clock = SimpleNamespace(monotonic=host.engine.now, time=time.time)
     checkpoint = Writer.checkpoint
 
     def timed_checkpoint(*arguments: Any) -> None:
@@ -138,11 +137,12 @@ def measure(schedule: str, samples: int, steps: int, folder: Path) -> SimulatedH
     with (
         mock.patch.object(Writer, "checkpoint", timed_checkpoint),
         mock.patch("evalrun.engines.vllm.engine.start_host", return_value=host),
-        mock.patch("evalrun.runner.bookkeeper.time", SimpleNamespace(monotonic=clock, time=time.time)),
-        mock.patch("evalrun.reporting.live.time", SimpleNamespace(monotonic=clock, time=time.time)),
+        mock.patch("evalrun.runner.bookkeeper.time", clock),
+        mock.patch("evalrun.reporting.live.time", clock),
         suppress(Enough),
     ):
         run(stand_in_settings(folder, _PROBLEMS, overrides), Display(Console(file=io.StringIO())))
+        raise SystemExit(f"The run ended after {host.steps:,} steps, before its time was read. Use fewer --steps.")
     return host
 
 
