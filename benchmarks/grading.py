@@ -1,6 +1,6 @@
 """evalrun's graders beside lighteval's, on real answers: verdicts and speed. See docs/grading.md.
 
-    python benchmarks/grading.py DATA [text] [code] [large]
+    python -m benchmarks.grading DATA [text] [code] [large]
 
 DATA holds benchmarks/NAME.jsonl and answers/NAME.jsonl.gz for aime24, math_500 and lcb_v1.
 lighteval runs the answers' programs unconfined, so give it only answers that you trust.
@@ -129,7 +129,8 @@ def text(data: Path) -> None:
         theirs = [score[metric.metric_name] == 1 for score in scores]
         for grading in ("lighteval", "final"):
             agreement(f"{task}, grading={grading} and lighteval", answers, grade(benchmark, answers, grading), theirs)
-    references = read(data / "benchmarks/math_500.jsonl")
+    rows = data / "benchmarks/math_500.jsonl"
+    benchmark, references = load("math_500", rows), read(rows)
     for form in ("\\boxed{%s}", "ANSWER: %s"):
         answers = [{"problem": row["unique_id"], "text": form % row["answer"]} for row in references]
         agreement(f"reference answers as {form}", answers, grade(benchmark, answers, "final"), [True] * len(answers))
@@ -176,6 +177,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     options = parser.parse_args()
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"there is no part {min(unknown)}: choose from {', '.join(parts)}")
     logging.disable(logging.WARNING)
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     print(f"{worker_count(0)} workers")

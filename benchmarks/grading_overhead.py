@@ -1,8 +1,9 @@
 """What grading costs the rest of a run: memory as the data set grows, and the caller's time. See docs/grading.md.
 
-python benchmarks/grading_overhead.py
+python -m benchmarks.grading_overhead
 """
 
+import argparse
 import json
 import statistics
 import tempfile
@@ -56,6 +57,7 @@ def caller_microseconds(benchmark: Benchmark) -> list[float]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tests.arrow")
         few, many = (worker_peak_mib(make_benchmark(file, problems, 40_000_000)) for problems in (2, 25))

@@ -3,6 +3,7 @@
 The exit code is 1 if a target is missed.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -63,6 +64,7 @@ def _best(tries: list[tuple[float, float]]) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if not (chromium := find_chromium()):
         sys.exit("Chromium is not on PATH.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -36,6 +36,7 @@ class Cost(msgspec.Struct, frozen=True):
     cpu_seconds: float
     """With the graders'."""
     peak_bytes: int
+    """Of the largest process, not of all together."""
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"

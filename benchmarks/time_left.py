@@ -10,11 +10,10 @@ import itertools
 import random
 import sys
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from benchmarks.scheduling import Case
+from benchmarks.scheduling import TUNED_ON, Case
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.planning.step_cost import StepCost
 from evalrun.runner.loop import Draft, generate
@@ -29,10 +28,7 @@ _TARGETS = {0.1: 0.25, 0.5: 0.10}
 _SHOWN = (0.01, 0.1, 0.25, 0.5, 0.75)
 _BUDGET_SHARES = (0.4, 0.6, 0.8)
 _CASES = (
-    Case("r1-distill-1.5b", "h100", "gpqa_exaone-32b", 16),
-    Case("r1-distill-7b", "a100-40gb", "aime24_qwen3-1.7b", 32),
-    Case("r1-distill-32b", "h200", "aime24_datarus-r1-14b", 32),
-    Case("r1-distill-8b", "a100-40gb", "math_500_exaone-32b", 4),
+    *TUNED_ON,
     Case("r1-distill-14b", "h100", "aime24_qwen3-0.6b", 32),
     Case("r1-distill-7b", "l40s", "math_500_nemotron-9b", 4),
     Case("r1-distill-14b", "a100-80gb", "gpqa_gpt-oss-20b", 16),
@@ -85,11 +81,11 @@ def reshuffled(setup: Setup, seed: int) -> Setup:
     return replace(setup, answer_tokens=lengths)
 
 
-def measure(cases: Sequence[Case], traces: Path, seed: int | None, *, budgets: bool) -> bool:
+def measure(traces: Path, seed: int | None, *, budgets: bool) -> bool:
     heads = [f"At {share:.0%}" for share in _SHOWN] + [f"Budget {share:.0%}" for share in _BUDGET_SHARES] * budgets
     print(f"| Model, card | Trace x samples | Hours | {' | '.join(heads)} |\n|---|---{'|--:' * (1 + len(heads))}|")
     met = True
-    for case in cases:
+    for case in _CASES:
         setup = case.setup(traces) if seed is None else reshuffled(case.setup(traces), seed)
         whole = replay_paced(setup)
         met &= all(abs(whole.errors(share)[0]) <= most for share, most in _TARGETS.items())
@@ -109,7 +105,7 @@ def main() -> None:
     options = parser.parse_args()
     print("The error of the time left, and in brackets that of a bar which counts requests")
     print("With a budget: the share of it that was used, and the rounds that were finished\n")
-    sys.exit(0 if measure(_CASES, options.traces, options.shuffle, budgets=options.budgets) else 1)
+    sys.exit(0 if measure(options.traces, options.shuffle, budgets=options.budgets) else 1)
 
 
 if __name__ == "__main__":
