@@ -67,6 +67,8 @@ def test_a_sweep_goes_past_a_failure_and_ends_in_one_table(bench, capsys):
         ("task=demo", "No model was given"),
         ("model=smollm2-135m", "No task was given"),
         ("paln task=lcb", "Did you mean plan"),
+        ("resume", "required: RUN. "),
+        ("lighteval vllm model.yaml", "required: TASKS. "),
         ("resume /nowhere", "not a run folder"),
         ("model=\x1b[2Jx task=demo", "\\x1b[2J"),
     ],

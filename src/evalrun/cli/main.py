@@ -73,7 +73,7 @@ def exit_code_of(command: Callable[[], None]) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    if not argv or argv[0] in ("-h", "--help"):
+    if not argv or argv[0] in ("-h", "--help", "help"):
         print(_USAGE.format(commands="\n".join(f"  {name:<10} {text}" for name, text in COMMANDS.items())))
     elif argv[0] == "--version":
         from importlib.metadata import version
