@@ -76,6 +76,10 @@ def test_root_error_decides(lines, kind, recovery):
     assert "\x1b" not in str(found)
 
 
+def test_an_unknown_error_is_quoted_without_the_logs_prefix():
+    assert diagnose(log_of("KeyError: 'lm_head'")).evidence == "KeyError: 'lm_head'"
+
+
 def test_failures_without_a_root_error():
     assert diagnose("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.").kind == "engine_died"
     assert diagnose("INFO Starting to load model\nERROR: vLLM server failed to start").kind == "gave_up_waiting"

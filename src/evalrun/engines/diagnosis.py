@@ -108,7 +108,7 @@ def _first(candidates: Iterable[Rule], lines: Sequence[Line]) -> Diagnosis | Non
 def _quote(text: str, match: re.Match[str]) -> str:
     """From the exception's name if there is one, and without the padding of a progress bar."""
     exception = _EXCEPTION.search(text)
-    start = exception.start(1) if exception and exception.start(1) <= match.start() else 0
+    start = exception.start(1) if exception and exception.start() <= match.start() else 0
     start = max(start, match.start() - 200)
     quoted = " ".join(text[start:].split())
     return quoted if len(quoted) <= 500 else f"{quoted[:500]}..."
