@@ -71,6 +71,8 @@ def _measure(*arguments: object) -> Cost:
 
 
 def _row(folder: Path, samples: int) -> tuple[float, float, float]:
+    # Or the first size would build the problems for the others, which would then need no lighteval.
+    os.environ["HF_ASSETS_CACHE"] = str(folder / "assets")
     command, record = ("benchmarks.scale", "--run-in", folder, "--samples"), folder / "cost.json"
     if not record.exists():
         record.write_bytes(msgspec.json.encode(_measure(*command, samples)))
