@@ -11,6 +11,7 @@ from evalrun.planning.load import LengthPrior
 from evalrun.planning.plan import Plan
 from evalrun.planning.speed import derive_step_cost
 from evalrun.runner.loop import Draft, generate
+from evalrun.runner.simulation import Totals, total
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.view import Job, Update
@@ -34,15 +35,6 @@ class StepTimes:
     peak_tokens: int = 0
     """This and the preemptions are the engine's own figures, over all steps."""
     preemptions: int = 0
-
-
-@dataclass
-class Outcome:
-    seconds: float = 0
-    generated_tokens: int = 0
-    recomputed_tokens: int = 0
-    preemptions: int = 0
-    pauses: int = 0
 
 
 def request(sample: SampleId, prompt_tokens: int, answer_tokens: int) -> Request:
@@ -86,7 +78,7 @@ def time_steps(engine: Engine, plan: Plan, batch: int, final_tokens: int, steps:
     return times
 
 
-def run_schedule(engine: Engine, plan: Plan, schedule: Schedule, problems: int, limit_tokens: int) -> Outcome:
+def run_schedule(engine: Engine, plan: Plan, schedule: Schedule, problems: int, limit_tokens: int) -> Totals:
     """Every schedule gets the same samples, and knows only the distribution and the limit of their lengths."""
     prior, draw = LengthPrior(limit_tokens / 3, _BETWEEN_VARIANCE, _WITHIN_VARIANCE), random.Random(0)
     drafts = {}
@@ -100,14 +92,8 @@ def run_schedule(engine: Engine, plan: Plan, schedule: Schedule, problems: int, 
     scheduler = make_scheduler(schedule, engine.capacity, jobs, {_TASK: prior}, plan.step_cost)
 
     early = [sample for sample, draft in drafts.items() if draft.request.max_tokens < limit_tokens]
-    outcome, began = Outcome(), engine.now()
-    for step in generate(_EndingEarly(engine, early), scheduler, drafts):
-        outcome.generated_tokens += step.generated_tokens
-        outcome.recomputed_tokens += step.update.recomputed_tokens
-        outcome.preemptions += step.update.preemptions
-        outcome.pauses += step.pauses
-    outcome.seconds = engine.now() - began
-    return outcome
+    began = engine.now()
+    return total((engine.now() - began, step) for step in generate(_EndingEarly(engine, early), scheduler, drafts))
 
 
 class _EndingEarly:
