@@ -126,3 +126,11 @@ def test_a_prompt_with_no_room_for_an_answer_is_refused_before_anything_is_writt
     with pytest.raises(BadInput, match="max_model_len"):
         bench.run("vllm.max_model_len=20")
     assert bench.starts == 0 and not (bench.folder / "outputs").exists()
+
+
+def test_a_fingerprint_sees_weights_of_any_name_that_vllm_loads_but_no_trainers_state(tmp_path):
+    prints = []
+    for name, content in (("model.pt", b"one"), ("optimizer.pt", b"state"), ("model.pt", b"two")):
+        (tmp_path / name).write_bytes(content)
+        prints.append(fingerprint(tmp_path))
+    assert prints[0] == prints[1] != prints[2]

@@ -16,6 +16,9 @@ _READ_WHOLE = (
     "chat_template.*",
 )
 _SAMPLED = ("*.safetensors", "pytorch_model*.bin", "consolidated*.pt")
+# Without those, vLLM loads any file of these kinds but a trainer's state.
+_SAMPLED_OTHERWISE = ("*.bin", "*.pt")
+_TRAINER_STATE = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 _SAMPLE_BYTES = 4096
 _EVEN_SAMPLES = 256
 
@@ -29,7 +32,7 @@ def fingerprint(folder: Path) -> str:
     try:
         for file in _matching(folder, _READ_WHOLE):
             digest.update(file.name.encode() + file.read_bytes())
-        for file in _matching(folder, _SAMPLED):
+        for file in _weights(folder):
             size = file.stat().st_size
             digest.update(f"{file.name}{size}".encode())
             with file.open("rb", buffering=0) as weights:
@@ -39,6 +42,11 @@ def fingerprint(folder: Path) -> str:
     except OSError as error:
         raise BadInput(f"Cannot read the model in {folder}: {error}. Check its permissions.") from error
     return digest.hexdigest()[:16]
+
+
+def _weights(folder: Path) -> list[Path]:
+    others = (file for file in _matching(folder, _SAMPLED_OTHERWISE) if not file.name.endswith(_TRAINER_STATE))
+    return _matching(folder, _SAMPLED) or list(others)
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
