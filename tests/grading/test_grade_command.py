@@ -93,3 +93,14 @@ def test_a_bad_line_is_named(grade, line, message):
 def test_it_takes_a_run_or_a_file(arguments, capsys):
     assert execute(["grade", *arguments]) == 2
     assert "either one run folder" in capsys.readouterr().err
+
+
+def test_an_apis_null_for_a_text_that_was_cut_off_is_a_cut_off_answer(grade):
+    code, out, _ = grade([{**CUT_OFF, "text": None}], "--json")
+    assert (code, json.loads(out)["tasks"]["lcb"]["outcomes"]) == (0, {"cut_off": 1})
+    assert grade([{**PLAIN, "text": None}])[0] == 2
+
+
+@pytest.mark.parametrize(("name", "warns"), [("aime24", True), ("extended|lcb:codegeneration|0", False)])
+def test_a_file_that_names_another_task_is_not_graded_silently(grade, name, warns):
+    assert ("was graded as lcb" in grade([{**PLAIN, "task": name}])[2]) == warns

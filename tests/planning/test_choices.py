@@ -196,3 +196,8 @@ def test_a_plan_is_refused_or_holds_together(model, hardware, gpus, tokens, sche
     assert plan.replicas * plan.gpus_per_replica <= gpus
     assert plan.vllm_args["max_num_batched_tokens"] >= plan.max_num_seqs
     assert 0 < plan.hours.low < plan.hours.expected < plan.hours.high
+
+
+@pytest.mark.parametrize("choice", ["task.subset=release_v6", "task.since=2025-01-01"])
+def test_a_plan_without_the_rows_says_that_it_has_not_counted_a_choice_of_them(choice):
+    assert "assumes 268 problems of lcb" in plan_of(f"{SMALL} {choice}").warnings[0]

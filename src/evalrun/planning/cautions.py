@@ -27,6 +27,7 @@ def collect_warnings(settings: Settings, fleet: Fleet, works: Sequence[Work], sa
         *_of_the_formats(replica),
         *_of_the_engine(fleet),
         *_of_a_small_cache(fleet, works, samples),
+        *_of_the_problems(settings, works),
         *_of_the_estimate(replica),
     ]
 
@@ -112,6 +113,16 @@ def _of_a_small_cache(fleet: Fleet, works: Sequence[Work], samples: Mapping[str,
             f"hardware.gpus={2 * machine.gpus} would take {doubled_hours:,.1f} h instead of {hours:,.1f} h, "
             "which is fewer GPU hours."
         )
+
+
+def _of_the_problems(settings: Settings, works: Sequence[Work]) -> Iterator[str]:
+    for work in works:
+        task = settings.tasks[work.task]
+        if not work.prompts_are_real and (task.subset or task.since or task.until):
+            yield (
+                f"The plan assumes {work.problems:,} problems of {work.task}, whatever its subset and dates. The run "
+                f"counts them, and so does a plan with data.{work.task}=FILE."
+            )
 
 
 def _of_the_estimate(replica: Replica) -> Iterator[str]:

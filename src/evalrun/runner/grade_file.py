@@ -88,7 +88,7 @@ def grade_file(settings: Settings, path: Path, console: Console, *, reasoning_op
     answered = {sample[:2] for sample in samples}
     problems = {(b.settings.name, problem.id): problem for b in benchmarks for problem in b.problems}
     errata = {key: fault for key in sorted(answered) if (fault := erratum(problems[key]))}
-    warnings = [*_coverage_warnings(benchmarks, answered), *pool.warnings]
+    warnings = [*_coverage_warnings(benchmarks, answered), *_name_warnings(rows, samples), *pool.warnings]
     if settings.grading == "final":
         warnings += _reasoning_warnings(rows, inside)
     scores = {task: _score(task, verdicts, rows) for task in settings.tasks}
@@ -117,6 +117,14 @@ def _coverage_warnings(benchmarks: Sequence[Benchmark], answered: set[tuple[str,
         name, total = benchmark.settings.name, len(benchmark.problems)
         if (count := sum(task == name for task, _ in answered)) < total:
             yield f"The file answers {count} of {name}'s {total} problems, and the score covers only those."
+
+
+def _name_warnings(rows: Sequence[AnswerRow], samples: Sequence[SampleId]) -> Iterator[str]:
+    """Two years of AIME can have the same ids. Other tools wrap a task's name, as in `lighteval|aime24|0`."""
+    names = {(row.task, sample.task) for row, sample in zip(rows, samples, strict=True) if row.task}
+    for named, task in sorted(names):
+        if task not in named:
+            yield f"The file says that it answers {named[:80]!r}, and was graded as {task}. Check task=."
 
 
 def _reasoning_warnings(rows: Sequence[AnswerRow], inside: Sequence[bool]) -> Iterator[str]:

@@ -51,13 +51,15 @@ def identify(rows: Sequence[AnswerRow], benchmarks: Sequence[Benchmark]) -> list
 
 
 def _answer(row: Row) -> AnswerRow:
-    for column in ("problem", "text"):
+    task, model, reason = (as_text(row.values.get(column)).strip() for column in ("task", "model", "finish_reason"))
+    finish_reason: FinishReason = "length" if reason.lower() in _CUT_OFF else "stop"
+    # An API that keeps the reasoning apart gives null where the limit came inside it.
+    is_empty = finish_reason == "length" and "text" in row.values and row.values["text"] is None
+    for column in ("problem",) if is_empty else ("problem", "text"):
         if (value := row.values.get(column)) is None:
             raise BadInput(f'{row.place}: no "{column}". Each row needs {{"problem": ID, "text": ANSWER}}.')
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise BadInput(f'{row.place}: "{column}" must be a string. Give each answer a row of its own.')
-    task, model, reason = (as_text(row.values.get(column)).strip() for column in ("task", "model", "finish_reason"))
-    finish_reason: FinishReason = "length" if reason.lower() in _CUT_OFF else "stop"
     return AnswerRow(as_id(row.values["problem"]), as_text(row.values["text"]), task, model, finish_reason, row.place)
 
 
