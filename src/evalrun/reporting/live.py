@@ -15,8 +15,6 @@ from evalrun.reporting.status import GENERATING, Load, RunStatus, WorkerStatus
 from evalrun.reporting.status_view import load_line, task_bars, task_line, time_left, worker_phase, worker_rows
 from evalrun.reporting.text import duration, printable
 
-__all__ = ["Display", "Progress"]
-
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 30.0
 

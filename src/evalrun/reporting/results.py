@@ -8,7 +8,7 @@ from typing import Any
 from evalrun.errors import EvalrunError
 from evalrun.reporting.figures import counted
 from evalrun.reporting.provenance import made_with
-from evalrun.reporting.stored_run import StoredRun, finished_rounds, usable_verdicts
+from evalrun.reporting.stored_run import StoredRun
 from evalrun.reporting.task_result import TaskResult, task_results
 from evalrun.reporting.text import command
 from evalrun.samples import Grading, SampleId
@@ -16,8 +16,6 @@ from evalrun.store.contents import Contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pretty
 from evalrun.store.records import FORMAT
-
-__all__ = ["Results", "finished_rounds", "read_results", "require_complete", "usable_verdicts", "write_results"]
 
 
 @dataclass(frozen=True)

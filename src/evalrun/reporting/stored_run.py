@@ -1,6 +1,6 @@
 """A run as results, reports and exports see it: read once, and cut to the rounds that may be scored."""
 
-from collections.abc import Mapping
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -98,14 +98,14 @@ def usable_verdicts(start: Start, contents: Contents) -> dict[SampleId, Verdict]
     return {sample: verdict for sample, verdict in verdicts.items() if verdict.correct is not None}
 
 
-def finished_rounds(task: str, target: TaskTarget, verdicts: Mapping[SampleId, Verdict]) -> list[list[SampleId]]:
-    """For each problem, its samples of the rounds in which every problem has a verdict.
+def finished_rounds(task: str, target: TaskTarget, done: Container[SampleId]) -> list[list[SampleId]]:
+    """For each problem, its samples of the rounds in which every problem is `done`.
 
     The first samples to finish are the short ones, which are right more often, so a part of a round is never scored.
     """
     rounds = [
         number
         for number in range(target.samples)
-        if all(SampleId(task, problem, number) in verdicts for problem in target.problems)
+        if all(SampleId(task, problem, number) in done for problem in target.problems)
     ]
     return [[SampleId(task, problem, number) for number in rounds] for problem in target.problems]

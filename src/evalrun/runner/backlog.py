@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from evalrun.reporting.results import usable_verdicts
+from evalrun.reporting.stored_run import usable_verdicts
 from evalrun.runner.loop import Draft
 from evalrun.runner.prepare import Prepared
 from evalrun.samples import SampleId, Verdict

@@ -6,7 +6,8 @@ from collections.abc import Collection, MutableMapping
 
 from msgspec.structs import replace
 
-from evalrun.reporting.live import Display, Progress
+from evalrun.reporting.live import Display
+from evalrun.reporting.progress import Progress
 from evalrun.reporting.status import GENERATING
 from evalrun.runner.loop import Draft, Step
 from evalrun.runner.pacer import Pacer

@@ -7,7 +7,7 @@ from evalrun.config.settings import Settings
 from evalrun.errors import BadInput
 from evalrun.hub.access import is_commit
 from evalrun.planning.load import TaskHistory
-from evalrun.reporting.results import finished_rounds, usable_verdicts
+from evalrun.reporting.stored_run import finished_rounds, usable_verdicts
 from evalrun.runner.identity import model_dir, requested_identity
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder

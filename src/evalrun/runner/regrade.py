@@ -12,7 +12,8 @@ from evalrun.config.overrides import split_override
 from evalrun.config.settings import Settings
 from evalrun.errors import BadInput
 from evalrun.grading.pool import GraderPool
-from evalrun.reporting.live import Display, Progress
+from evalrun.reporting.live import Display
+from evalrun.reporting.progress import Progress
 from evalrun.reporting.results import Results, write_results
 from evalrun.runner.history import kept_data_commit
 from evalrun.runner.prepare import grading_rules

@@ -9,6 +9,7 @@ from evalrun.errors import BadInput
 from evalrun.planning.load import LengthPrior, TaskLoad
 from evalrun.planning.plan import Plan
 from evalrun.planning.step_cost import StepCost
+from evalrun.reporting.stored_run import finished_rounds
 from evalrun.reporting.text import command
 from evalrun.runner.preflight import plan_only
 from evalrun.samples import Request, SampleId
@@ -45,15 +46,12 @@ def load_trace(path: Path) -> list[TracedProblem]:
     answers, problems = read_contents(folder).answers, folder.problems()
     trace = []
     for task, target in folder.start().tasks.items():
-        # Whole rounds only: the first finishers of the others are the short ones.
-        rounds = 0
-        while target.problems and all(SampleId(task, problem, rounds) in answers for problem in target.problems):
-            rounds += 1
-        for problem in target.problems if rounds else ():
-            lengths = [max(1, answers[SampleId(task, problem, number)].entry.tokens) for number in range(rounds)]
+        for problem, row in zip(target.problems, finished_rounds(task, target, answers), strict=True):
+            lengths = [max(1, answers[sample].entry.tokens) for sample in row]
             stored = problems.get((task, problem))
             prompt_tokens = len(unpack_tokens(stored.prompt_tokens)) if stored else None
-            trace.append(TracedProblem(task, problem, lengths, prompt_tokens))
+            if lengths:
+                trace.append(TracedProblem(task, problem, lengths, prompt_tokens))
     if not trace:
         raise BadInput(f"The run in {path} has no finished round to replay. Finish it with {command('resume', path)}.")
     return trace

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from evalrun.grading.pool import GraderPool
 from evalrun.hub.models import fetch_weights
-from evalrun.reporting.live import Display, Progress
+from evalrun.reporting.live import Display
+from evalrun.reporting.progress import Progress
 from evalrun.runner.backlog import read_backlog
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.engine_start import OpenEngine, open_engine

@@ -12,7 +12,7 @@ import msgspec
 
 from evalrun.errors import EvalrunError, Interrupted
 from evalrun.launch.slurm import client
-from evalrun.reporting.results import usable_verdicts
+from evalrun.reporting.stored_run import usable_verdicts
 from evalrun.reporting.text import command
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import SampleId
