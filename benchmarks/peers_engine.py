@@ -1,12 +1,10 @@
 """The engine that every tool gets, and what its log says of a run."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_ROOT = Path(__file__).absolute().parent.parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOG_VARIABLE = "PEERS_ENGINE_LOG"
 CPU_ARGUMENTS = {
@@ -27,28 +25,6 @@ def engine_arguments(batch: int) -> dict[str, Any]:
         "enable_prefix_caching": True,
         "enforce_eager": True,
         **CPU_ARGUMENTS,
-    }
-
-
-def environment(log: Path, caches: Path) -> dict[str, str]:
-    """What evalrun sets for an engine on the CPU. No tool asks the hub, so the network's delays count for none."""
-    return dict(os.environ) | {
-        LOG_VARIABLE: str(log),
-        "PYTHONPATH": os.pathsep.join([str(_ROOT / "src"), str(_ROOT)]),
-        "HF_HUB_OFFLINE": "1",
-        # A first run for every tool: no problems built or rows converted by an earlier one.
-        "HF_ASSETS_CACHE": str(caches / "assets"),
-        "HF_DATASETS_CACHE": str(caches / "datasets"),
-        # A checkout has no bytecode until it has run, and installed packages have.
-        "PYTHONDONTWRITEBYTECODE": "",
-        "EVALRUN_CPU_PLATFORM": "1",
-        "CUDA_VISIBLE_DEVICES": "-1",
-        "OMP_NUM_THREADS": str(min(8, max(1, len(os.sched_getaffinity(0)) // 2))),
-        "OMP_WAIT_POLICY": "PASSIVE",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "1",
-        "VLLM_NO_USAGE_STATS": "1",
-        "VLLM_HOST_IP": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
     }
 
 

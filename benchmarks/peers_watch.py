@@ -1,6 +1,7 @@
 """Runs a tool's command and watches it from outside."""
 
 import contextlib
+import os
 import subprocess
 import tempfile
 import time
@@ -9,9 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.peers_engine import EngineLog, environment
+from benchmarks.peers_engine import LOG_VARIABLE, EngineLog
 from benchmarks.peers_tools import Command
+from evalrun.engines.vllm.engine import environment
 
+_ROOT = Path(__file__).absolute().parent.parent
 _LOOK_SECONDS = 0.1
 # Reading a process's PSS walks its page tables, which takes CPU time from the tool.
 _MEMORY_SECONDS = 1.0
@@ -41,7 +44,7 @@ def watch(command: Command, kill_at_tokens: int | None = None) -> Life:
     command.folder.mkdir(parents=True, exist_ok=True)
     logs = Path(tempfile.mkdtemp(prefix="logs-", dir=command.folder))
     engine_log, output = logs / "engine.jsonl", logs / "output.log"
-    variables = environment(engine_log, command.folder / "hub")
+    variables = _variables(engine_log, command.folder / "hub")
     peak_bytes, first_stored, killed = 0, None, False
     with output.open("wb") as out:
         began = weighed = time.monotonic()
@@ -65,6 +68,20 @@ def watch(command: Command, kill_at_tokens: int | None = None) -> Life:
         tail = output.read_text(errors="replace")[-4000:]
         raise SystemExit(f"{tail}\n{' '.join(command.argv)}\nended too soon, with status {process.returncode}.")
     return Life(began, ended, first_stored or ended, peak_bytes, EngineLog.read(engine_log))
+
+
+def _variables(engine_log: Path, caches: Path) -> dict[str, str]:
+    """What evalrun sets for an engine on the CPU. No tool asks the hub, so the network's delays count for none."""
+    return environment((), on_cpu=True) | {
+        LOG_VARIABLE: str(engine_log),
+        "PYTHONPATH": os.pathsep.join([str(_ROOT / "src"), str(_ROOT)]),
+        "HF_HUB_OFFLINE": "1",
+        # A first run for every tool: no problems built or rows converted by an earlier one.
+        "HF_ASSETS_CACHE": str(caches / "assets"),
+        "HF_DATASETS_CACHE": str(caches / "datasets"),
+        # A checkout has no bytecode until it has run, and installed packages have.
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
 
 
 def _tree(root: psutil.Process) -> list[psutil.Process]:
