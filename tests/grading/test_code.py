@@ -41,6 +41,7 @@ def benchmark(folder):
         long=columns(("200000\n" + "7\n" * 200_000, "7\n" * 200_000)),
         pair=columns(("[1, 2]\n3", "[[1, 3], [2, 3]]"), ("[4]\n5", "[[4, 5]]"), function="pair"),
         count=columns(('"abc"', "3"), function="count"),
+        gcd=columns(("4\n6", "2"), function="gcd"),
         hostile=columns(six, private=packed(MakesFolder(folder / "unpickled"))),
         damaged=columns(six, private="bm90IHpsaWI="),
         not_json=columns(("abc", "3"), function="count"),
@@ -224,3 +225,10 @@ def test_lighteval_grading_is_confined(lighteval_pool, tmp_path):
     code = f"import os\nos.open({str(tmp_path / 'new')!r}, os.O_CREAT | os.O_WRONLY)\n{RIGHT}"
     assert run(lighteval_pool, code)[0] == "crash"
     assert not list(tmp_path.iterdir())
+
+
+def test_an_implicit_import_serves_a_solution_but_is_none_itself(pool):
+    assert run(pool, "class Solution:\n    def gcd(self, a, b):\n        return gcd(a, b)", "gcd")[0] == "correct"
+    assert run(pool, "def gcd(a, b):\n    return math.gcd(a, b)", "gcd")[0] == "correct"
+    outcome, detail = run(pool, "x = 1", "gcd")
+    assert outcome == "crash" and "no attribute 'gcd'" in detail

@@ -64,12 +64,12 @@ def _run() -> int:
         # What it prints does not matter, however much that is.
         os.dup2(2, 1)
     streams = _start(name)
-    status = 0
+    status, implicit = 0, vars(sys.modules[name]).get(function)
     try:
         arguments = [_loads(line) for line in request["arguments"].split("\n") if line.strip()]
         exec(compile(request["code"], FILE_NAME, "exec", dont_inherit=True), vars(sys.modules[name]))
         if function:
-            _report(_find(sys.modules[name], function)(*arguments))
+            _report(_find(sys.modules[name], function, implicit)(*arguments))
             _exit(0)
     except SystemExit as stop:
         status = _exit_status(stop.code)
@@ -100,8 +100,12 @@ def _start(name: str) -> list[io.TextIOWrapper]:
     return streams
 
 
-def _find(module: ModuleType, function: str) -> Any:
-    return getattr(module.Solution() if hasattr(module, "Solution") else module, function)
+def _find(module: ModuleType, function: str, implicit: object) -> Any:
+    """The implicit imports have names such as `add` and `gcd`, and must not answer for a program that has none."""
+    found = getattr(module.Solution() if hasattr(module, "Solution") else module, function)
+    if found is implicit:
+        raise AttributeError(f"module 'solution' has no attribute {function!r}")
+    return found
 
 
 def _report(value: object) -> None:
