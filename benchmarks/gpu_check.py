@@ -19,11 +19,12 @@ from evalrun.config.compose import load_settings
 from evalrun.config.settings import Settings
 from evalrun.discovery.machine import read_machine, require_present
 from evalrun.engines.protocol import Engine
-from evalrun.engines.vllm.engine import Launch, VllmEngine
+from evalrun.engines.vllm.engine import VllmEngine
 from evalrun.errors import BadInput, EvalrunError
 from evalrun.hub.models import fetch_model, fetch_weights
 from evalrun.planning.load import TaskLoad
 from evalrun.planning.plan import Plan
+from evalrun.runner.engine_start import launch_of
 from evalrun.runner.preflight import plan_only
 from evalrun.runner.startup import start_engine
 from evalrun.scheduling.view import Capacity
@@ -143,15 +144,7 @@ def _row(*cells: str) -> None:
 def _start_vllm(settings: Settings, model_folder: Path, plan: Plan) -> Engine:
     machine = plan.fleet.replica.machine
     (log_file := Path(settings.output_dir, "gpu-check.log")).parent.mkdir(parents=True, exist_ok=True)
-    launch = Launch(
-        engine_args={**plan.vllm_args, "model": str(model_folder)},
-        sampling=settings.sampling,
-        on_cpu=machine.is_cpu,
-        devices=machine.devices[: plan.gpus_per_replica],
-        log_file=log_file,
-        stall_seconds=settings.engine.stall_seconds,
-    )
-    return VllmEngine(launch, lambda log_line: None)
+    return VllmEngine(launch_of(settings, model_folder, machine, plan, log_file), lambda log_line: None)
 
 
 def main() -> None:

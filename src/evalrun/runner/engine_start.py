@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from evalrun.config.settings import Settings
 from evalrun.engines.protocol import Engine
 from evalrun.engines.vllm.engine import Launch, VllmEngine
 from evalrun.errors import EvalrunError
+from evalrun.planning.machine import Machine
 from evalrun.planning.plan import Plan, ServerFacts
 from evalrun.runner.prepare import Prepared
 from evalrun.store.lines import unpack_tokens
@@ -15,18 +17,21 @@ OpenEngine = Callable[[Prepared, Plan, Path, Callable[[str], None]], Engine]
 
 
 def open_engine(prepared: Prepared, plan: Plan, log_file: Path, while_starting: Callable[[str], None]) -> Engine:
-    settings, machine = prepared.settings, prepared.machine
     if plan.server:
         return _connect(prepared, plan.server, while_starting)
-    launch = Launch(
-        engine_args={**plan.vllm_args, "model": str(prepared.model.folder)},
+    launch = launch_of(prepared.settings, prepared.model.folder, prepared.machine, plan, log_file)
+    return VllmEngine(launch, while_starting)
+
+
+def launch_of(settings: Settings, model_folder: Path, machine: Machine, plan: Plan, log_file: Path) -> Launch:
+    return Launch(
+        engine_args={**plan.vllm_args, "model": str(model_folder)},
         sampling=settings.sampling,
         on_cpu=machine.is_cpu,
         devices=machine.devices[: plan.gpus_per_replica],
         log_file=log_file,
         stall_seconds=settings.engine.stall_seconds,
     )
-    return VllmEngine(launch, while_starting)
 
 
 def _connect(prepared: Prepared, planned: ServerFacts, while_waiting: Callable[[str], None]) -> Engine:
