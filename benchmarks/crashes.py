@@ -22,7 +22,7 @@ from benchmarks.stand_in import simulated, stand_in_settings
 from evalrun.engines.simulated import simulated_tokens
 from evalrun.reporting.live import Display
 from evalrun.reporting.results import read_results
-from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.preparing.prepare import Prepared, prepare
 from evalrun.runner.run import open_run
 from evalrun.runner.work import work
 from evalrun.samples import SampleId

@@ -25,7 +25,7 @@ from evalrun.hub.models import fetch_model, fetch_weights
 from evalrun.planning.load import TaskLoad
 from evalrun.planning.plan import Plan
 from evalrun.runner.engine_start import launch_of
-from evalrun.runner.preflight import plan_only
+from evalrun.runner.preparing.preflight import plan_only
 from evalrun.runner.startup import start_engine
 from evalrun.scheduling.view import Capacity
 

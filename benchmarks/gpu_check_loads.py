@@ -11,7 +11,7 @@ from evalrun.planning.load import LengthPrior
 from evalrun.planning.plan import Plan
 from evalrun.planning.speed import derive_step_cost
 from evalrun.runner.loop import Draft, generate
-from evalrun.runner.simulation import Totals, total
+from evalrun.runner.offline.simulation import Totals, total
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.view import Job, Update

@@ -14,8 +14,8 @@ from benchmarks.report_runs import PROMPT_TOKENS, MadeProblem, MadeSample, write
 from evalrun.config.compose import load_settings
 from evalrun.config.settings import Settings
 from evalrun.reporting.html.report import write_report
-from evalrun.runner.simulation import replay
-from evalrun.runner.simulation_setup import set_up
+from evalrun.runner.offline.simulation import replay
+from evalrun.runner.offline.simulation_setup import set_up
 from evalrun.store.folder import RunFolder
 from evalrun.store.records import EngineStarted, JournalEntry, Tally
 from evalrun.workload.traces import TracedProblem

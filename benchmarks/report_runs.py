@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalrun.config.settings import Settings
 from evalrun.planning.load import TaskLoad
-from evalrun.runner.preflight import plan_only
+from evalrun.runner.preparing.preflight import plan_only
 from evalrun.samples import Answer, FinishReason, Outcome, SampleId, Verdict
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pack_tokens

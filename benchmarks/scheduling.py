@@ -13,8 +13,8 @@ from pathlib import Path
 
 from evalrun.config.compose import load_settings
 from evalrun.reporting.simulation_view import Simulation
-from evalrun.runner.simulation import POLICIES, measure, simulate
-from evalrun.runner.simulation_setup import Setup, load_trace, set_up
+from evalrun.runner.offline.simulation import POLICIES, measure, simulate
+from evalrun.runner.offline.simulation_setup import Setup, load_trace, set_up
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,16 @@ from pathlib import Path
 from benchmarks.scheduling_vllm import Lag, VllmSchedulerEngine
 from evalrun.planning.load import LengthPrior
 from evalrun.planning.step_cost import StepCost
-from evalrun.runner.simulation import PolicyName, Totals, capacity_under, measure, replay, total, watermark_under
-from evalrun.runner.simulation_setup import Setup, load_trace
+from evalrun.runner.offline.simulation import (
+    PolicyName,
+    Totals,
+    capacity_under,
+    measure,
+    replay,
+    total,
+    watermark_under,
+)
+from evalrun.runner.offline.simulation_setup import Setup, load_trace
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.view import Capacity
 

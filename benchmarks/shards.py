@@ -12,8 +12,8 @@ from statistics import fmean
 from benchmarks.scheduling import Case
 from benchmarks.shards_replay import Crew
 from evalrun.launch.dealing import deal
-from evalrun.runner.simulation import replay, total
-from evalrun.runner.simulation_setup import Setup
+from evalrun.runner.offline.simulation import replay, total
+from evalrun.runner.offline.simulation_setup import Setup
 from evalrun.samples import SampleId
 
 SHARDS = 8

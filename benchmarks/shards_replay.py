@@ -10,9 +10,9 @@ from pathlib import Path
 
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.runner.loop import Draft, generate
+from evalrun.runner.offline.simulation import POLL_STEPS
+from evalrun.runner.offline.simulation_setup import Setup
 from evalrun.runner.sharer import Sharer
-from evalrun.runner.simulation import POLL_STEPS
-from evalrun.runner.simulation_setup import Setup
 from evalrun.samples import SampleId
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.sharing import Burden

@@ -14,7 +14,7 @@ from evalrun.engines.protocol import Engine
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.planning.plan import Plan
 from evalrun.runner.engine_start import OpenEngine
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.samples import SampleId
 from evalrun.scheduling.view import Capacity, Update
 

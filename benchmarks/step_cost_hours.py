@@ -14,8 +14,8 @@ from evalrun.discovery.machine import read_machine
 from evalrun.discovery.model import read_model
 from evalrun.planning.load import TaskHistory, TaskLoad
 from evalrun.planning.planner import make_plan
-from evalrun.runner.simulation import measure
-from evalrun.runner.simulation_setup import load_trace, set_up
+from evalrun.runner.offline.simulation import measure
+from evalrun.runner.offline.simulation_setup import load_trace, set_up
 
 _SET_UPS = ("model=r1-distill-1.5b hardware=h100", "model=r1-distill-7b hardware=a100-40gb")
 _SAMPLES = {"aime24": 16, "gpqa": 4, "math_500": 2}

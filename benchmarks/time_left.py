@@ -17,9 +17,9 @@ from benchmarks.scheduling import TUNED_ON, Case
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.planning.step_cost import StepCost
 from evalrun.runner.loop import Draft, generate
-from evalrun.runner.pacer import Pacer
-from evalrun.runner.simulation import POLL_STEPS
-from evalrun.runner.simulation_setup import Setup
+from evalrun.runner.offline.simulation import POLL_STEPS
+from evalrun.runner.offline.simulation_setup import Setup
+from evalrun.runner.pacing.pacer import Pacer
 from evalrun.scheduling.scheduler import make_scheduler
 
 _SLOWDOWN = 1.5

@@ -6,8 +6,8 @@ import pytest
 from benchmarks.shards import seconds_alone
 from benchmarks.shards_replay import Crew
 from evalrun.planning.load import LengthPrior
+from evalrun.runner.offline.simulation_setup import Setup
 from evalrun.runner.sharer import Sharer
-from evalrun.runner.simulation_setup import Setup
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.sharing import Burden, choose_giver

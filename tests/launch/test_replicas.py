@@ -12,7 +12,7 @@ from evalrun.discovery import machine
 from evalrun.errors import EvalrunError, Interrupted
 from evalrun.launch.node import run_on_this_node
 from evalrun.reporting.live import Display
-from evalrun.runner.prepare import prepare
+from evalrun.runner.preparing.prepare import prepare
 from evalrun.store.claim import live_pulses
 from evalrun.store.folder import RunFolder
 from tests.launch import fakes

@@ -18,8 +18,8 @@ from evalrun.launch.slurm.queue import shard_states
 from evalrun.launch.slurm.shard import for_this_node
 from evalrun.launch.slurm.submit import plan_array
 from evalrun.reporting.live import Display
-from evalrun.runner.preflight import plan_only
-from evalrun.runner.prepare import prepare
+from evalrun.runner.preparing.preflight import plan_only
+from evalrun.runner.preparing.prepare import prepare
 from evalrun.runner.run import open_run
 from evalrun.samples import SampleId
 from evalrun.store.claim import Claim

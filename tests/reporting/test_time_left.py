@@ -17,11 +17,11 @@ from evalrun.reporting.results import require_complete
 from evalrun.reporting.status import read_status
 from evalrun.runner import bookkeeper
 from evalrun.runner.loop import Draft, Step, generate
-from evalrun.runner.pacer import Pacer
+from evalrun.runner.offline.simulation_setup import Setup
+from evalrun.runner.pacing.pacer import Pacer
+from evalrun.runner.pacing.seen_lengths import SeenLengths
+from evalrun.runner.pacing.time_left import Remaining, TimeLeft
 from evalrun.runner.run import run
-from evalrun.runner.seen_lengths import SeenLengths
-from evalrun.runner.simulation_setup import Setup
-from evalrun.runner.time_left import Remaining, TimeLeft
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.forecast import Outlook
 from evalrun.scheduling.lengths import BINS, Grid

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalrun.runner.simulation import measure
+from evalrun.runner.offline.simulation import measure
 from tests.scheduling.runs import log_normal
 
 

@@ -24,7 +24,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.cli.output import print_json, stdout
     from evalrun.reporting.plan_view import render_plan
     from evalrun.reporting.text import printable
-    from evalrun.runner.preflight import plan_only
+    from evalrun.runner.preparing.preflight import plan_only
 
     with contextlib.redirect_stdout(sys.stderr):
         plans = {label: plan_only(settings) for label, settings in points.items()}

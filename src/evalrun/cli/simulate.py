@@ -33,8 +33,8 @@ def main(argv: Sequence[str]) -> None:
 
     from evalrun.cli.output import print_json, stderr, stdout
     from evalrun.reporting.simulation_view import render_simulation
-    from evalrun.runner.simulation import simulate
-    from evalrun.runner.simulation_setup import load_trace, set_up
+    from evalrun.runner.offline.simulation import simulate
+    from evalrun.runner.offline.simulation_setup import load_trace, set_up
 
     setup = set_up(settings, load_trace(user_path(trace)), _NEUTRAL_TASK)
     with stderr().status("Simulating") as status:

@@ -14,7 +14,7 @@ from rich.console import Console
 from evalrun.errors import BadInput, EvalrunError
 from evalrun.reporting.live import Display
 from evalrun.runner.engine_start import OpenEngine
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.runner.work import work
 from evalrun.samples import SampleId
 from evalrun.store.claim import Claim

@@ -14,7 +14,7 @@ from evalrun.reporting.live import Display
 from evalrun.reporting.status import read_status
 from evalrun.runner.backlog import read_remainder
 from evalrun.runner.engine_start import OpenEngine, open_engine
-from evalrun.runner.prepare import Prepared, starts_engine
+from evalrun.runner.preparing.prepare import Prepared, starts_engine
 from evalrun.runner.signals import StopRequest
 from evalrun.runner.work import work
 from evalrun.samples import SampleId

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evalrun.reporting.stored_run import usable_verdicts
 from evalrun.runner.loop import Draft
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.samples import SampleId, Verdict
 from evalrun.store.answers import AnswerRef, find_damaged
 from evalrun.store.contents import Contents, read_checkpoints, read_contents

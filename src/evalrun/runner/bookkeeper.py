@@ -10,8 +10,8 @@ from evalrun.reporting.live import Display
 from evalrun.reporting.progress import Progress
 from evalrun.reporting.status import GENERATING
 from evalrun.runner.loop import Draft, Step
-from evalrun.runner.pacer import Pacer
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.pacing.pacer import Pacer
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.runner.recorder import Recorder
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import Answer, FinishReason, SampleId

@@ -8,7 +8,7 @@ from evalrun.engines.protocol import Engine
 from evalrun.reporting.status import GENERATING
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.loop import Draft
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.runner.sharer import Sharer
 from evalrun.samples import SampleId
 from evalrun.scheduling.scheduler import Scheduler

@@ -9,8 +9,8 @@ from evalrun.reporting.live import Display
 from evalrun.reporting.plan_view import render_plan
 from evalrun.reporting.results import Results, write_results
 from evalrun.runner.engine_start import OpenEngine, open_engine
-from evalrun.runner.identity import require_same
-from evalrun.runner.prepare import Prepared, prepare
+from evalrun.runner.preparing.identity import require_same
+from evalrun.runner.preparing.prepare import Prepared, prepare
 from evalrun.runner.work import work
 from evalrun.samples import SampleId
 from evalrun.store.claim import Claim

@@ -11,7 +11,7 @@ from evalrun.engines.protocol import Engine, EngineFailed
 from evalrun.errors import BadInput
 from evalrun.planning import recovery
 from evalrun.planning.plan import Plan
-from evalrun.runner.prepare import Prepared
+from evalrun.runner.preparing.prepare import Prepared
 from evalrun.store.records import EngineStarted
 
 MAX_STARTS = 4

@@ -11,7 +11,7 @@ from evalrun.runner.backlog import read_backlog
 from evalrun.runner.bookkeeper import Bookkeeper
 from evalrun.runner.engine_start import OpenEngine, open_engine
 from evalrun.runner.peers import Peers
-from evalrun.runner.prepare import Prepared, grading_rules, starts_engine
+from evalrun.runner.preparing.prepare import Prepared, grading_rules, starts_engine
 from evalrun.runner.recorder import open_recorder
 from evalrun.runner.signals import StopRequest
 from evalrun.runner.startup import Starter

@@ -18,7 +18,7 @@ from evalrun.launch.slurm.submit import shard_hardware
 from evalrun.reporting.live import Display
 from evalrun.reporting.plan_view import render_plan
 from evalrun.runner.backlog import read_remainder
-from evalrun.runner.prepare import prepare
+from evalrun.runner.preparing.prepare import prepare
 from evalrun.runner.signals import StopRequest
 from evalrun.samples import SampleId
 from evalrun.store.claim import WHOLE_RUN, AlreadyRunning, Claim, shard_scope

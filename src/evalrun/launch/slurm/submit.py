@@ -25,8 +25,8 @@ from evalrun.planning.hours import Hours
 from evalrun.planning.pins import read_pins
 from evalrun.reporting.text import duration
 from evalrun.runner.backlog import Remainder, read_remainder
-from evalrun.runner.history import kept_samples
-from evalrun.runner.prepare import Prepared, prepare, starts_engine
+from evalrun.runner.preparing.history import kept_samples
+from evalrun.runner.preparing.prepare import Prepared, prepare, starts_engine
 from evalrun.runner.run import open_run
 from evalrun.samples import SampleId
 from evalrun.store.folder import RunFolder

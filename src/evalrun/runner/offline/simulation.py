@@ -8,7 +8,7 @@ from evalrun.engines.protocol import Engine
 from evalrun.engines.simulated import SimulatedEngine
 from evalrun.reporting.simulation_view import PolicyResult, Simulation
 from evalrun.runner.loop import Draft, Step, generate
-from evalrun.runner.simulation_setup import Setup
+from evalrun.runner.offline.simulation_setup import Setup
 from evalrun.samples import Request
 from evalrun.scheduling.scheduler import make_scheduler
 from evalrun.scheduling.view import Capacity

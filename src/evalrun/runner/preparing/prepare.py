@@ -20,10 +20,10 @@ from evalrun.planning.load import TaskLoad
 from evalrun.planning.machine import Machine
 from evalrun.planning.plan import Plan
 from evalrun.planning.refusals import check_cpu_is_meant
-from evalrun.runner.history import kept_data_commit, kept_model_commit, kept_samples, read_history
-from evalrun.runner.identity import Identity, find_earlier, full_identity, require_same, run_path
 from evalrun.runner.loop import collect_garbage_rarely
-from evalrun.runner.site import survey
+from evalrun.runner.preparing.history import kept_data_commit, kept_model_commit, kept_samples, read_history
+from evalrun.runner.preparing.identity import Identity, find_earlier, full_identity, require_same, run_path
+from evalrun.runner.preparing.site import survey
 from evalrun.samples import Request, SampleId
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import pack_tokens, unpack_tokens

@@ -12,7 +12,7 @@ from scipy.special import logit, ndtr, ndtri
 
 from evalrun.planning.load import LengthPrior
 from evalrun.runner.loop import Draft
-from evalrun.runner.time_left import Remaining
+from evalrun.runner.pacing.time_left import Remaining
 from evalrun.samples import FinishReason, SampleId
 from evalrun.scheduling.forecast import Outlook
 from evalrun.scheduling.lengths import Floats, expected_rest

@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from evalrun.runner.time_left import Remaining, TimeLeft
+from evalrun.runner.pacing.time_left import Remaining, TimeLeft
 
 _CAUTION = 1.1
 """A round starts only if it would still finish when everything takes this much longer than expected."""

@@ -11,7 +11,7 @@ from evalrun.planning.plan import Plan
 from evalrun.planning.step_cost import StepCost
 from evalrun.reporting.stored_run import finished_rounds
 from evalrun.reporting.text import command
-from evalrun.runner.preflight import plan_only
+from evalrun.runner.preparing.preflight import plan_only
 from evalrun.samples import Request, SampleId
 from evalrun.scheduling.view import Capacity
 from evalrun.store.contents import read_contents

@@ -6,10 +6,10 @@ import numpy as np
 
 from evalrun.planning.load import LengthPrior
 from evalrun.planning.step_cost import StepCost
-from evalrun.runner.budget import first_round_too_late
 from evalrun.runner.loop import Draft, Step
-from evalrun.runner.seen_lengths import SeenLengths
-from evalrun.runner.time_left import Remaining, TimeLeft
+from evalrun.runner.pacing.budget import first_round_too_late
+from evalrun.runner.pacing.seen_lengths import SeenLengths
+from evalrun.runner.pacing.time_left import Remaining, TimeLeft
 from evalrun.samples import SampleId
 from evalrun.scheduling.scheduler import Scheduler
 from evalrun.scheduling.view import Capacity

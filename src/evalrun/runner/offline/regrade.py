@@ -15,8 +15,8 @@ from evalrun.grading.pool import GraderPool
 from evalrun.reporting.live import Display
 from evalrun.reporting.progress import Progress
 from evalrun.reporting.results import Results, write_results
-from evalrun.runner.history import kept_data_commit
-from evalrun.runner.prepare import grading_rules
+from evalrun.runner.preparing.history import kept_data_commit
+from evalrun.runner.preparing.prepare import grading_rules
 from evalrun.runner.recorder import open_recorder
 from evalrun.runner.report import renew_report
 from evalrun.runner.signals import StopRequest

@@ -9,9 +9,9 @@ from evalrun.errors import BadInput
 from evalrun.hub.models import fetch_config, folder_at_hand
 from evalrun.planning.load import TaskLoad
 from evalrun.planning.plan import Plan
-from evalrun.runner.history import kept_samples, read_history
-from evalrun.runner.identity import find_earlier
-from evalrun.runner.site import survey
+from evalrun.runner.preparing.history import kept_samples, read_history
+from evalrun.runner.preparing.identity import find_earlier
+from evalrun.runner.preparing.site import survey
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import unpack_tokens
 from evalrun.workload.benchmark import load_benchmark

@@ -8,7 +8,7 @@ from evalrun.errors import BadInput
 from evalrun.hub.access import is_commit
 from evalrun.planning.load import TaskHistory
 from evalrun.reporting.stored_run import finished_rounds, usable_verdicts
-from evalrun.runner.identity import model_dir, requested_identity
+from evalrun.runner.preparing.identity import model_dir, requested_identity
 from evalrun.store.contents import read_contents
 from evalrun.store.folder import RunFolder
 from evalrun.store.records import Start

@@ -1,0 +1,1 @@
+"""Commands that need no engine: grading again, grading a file, and simulating."""

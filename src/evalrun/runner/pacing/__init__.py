@@ -1,0 +1,1 @@
+"""The time left, and keeping to a budget."""

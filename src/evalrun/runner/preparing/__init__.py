@@ -1,0 +1,1 @@
+"""From settings to a plan, and to the run folder that they mean."""
