@@ -161,10 +161,19 @@ def test_a_preset_may_extend_another(tmp_path):
         ("own.yaml", "defaults: [config, _self_]\ntask: gpqa", [], "- override task: gpqa"),
         ("own.yaml", "defaults: [config, _self_]\nplan: {vllm_version: 0.20}", ["task=lcb"], "such as 0.20.0"),
         ("own.yaml", "samples: 3", ["task=lcb"], "Begin it with `defaults"),
-        ("hardware/h100.yaml", "name: h100", ["task=lcb"], "h100.yaml would be ignored"),
+        ("hardware/h100.yaml", "defaults: [h100]", ["task=lcb", "hardware=h100"], "has itself in its defaults"),
+        ("config.yaml", "samples: 3", ["task=lcb"], "config.yaml would hide"),
         ("task/mine.yaml", "name: aime25\nfile: builtin/aime25.py", ["task=mine"], "Write `name: mine`"),
     ],
 )
 def test_a_config_file_that_would_be_misread_is_refused(tmp_path, file, text, arguments, message):
     with pytest.raises(BadInput, match=message):
         load_own(tmp_path, text, *arguments, file=file)
+
+
+def test_a_users_preset_wins_over_a_built_in_of_its_name_but_never_stands_for_its_hub_id(tmp_path):
+    built_in = load_settings(["model=r1-distill-7b", "task=lcb"]).model.id
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/r1-distill-7b.yaml").write_text("name: r1-distill-7b\nid: lab/tuned")
+    assert load_settings(["model=r1-distill-7b", "task=lcb"], tmp_path).model.id == "lab/tuned"
+    assert load_settings([f"model={built_in}", "task=lcb"], tmp_path).model.id == built_in

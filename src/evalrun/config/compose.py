@@ -39,6 +39,8 @@ def compose_tree(arguments: Sequence[str], config_dir: Path | None, config_name:
     except OverrideParseException as error:
         typed = error.override.lstrip("+")
         raise BadInput(f"Cannot read {typed!r}. Quote a value with special characters: \"NAME='VALUE'\".") from error
+    except RecursionError as error:
+        raise BadInput(f"A file in {config_dir} has itself in its defaults list. Give it another name.") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         raise BadInput(_explain(error, config_name)) from error
 

@@ -17,18 +17,17 @@ class Presets:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        return (CONF_DIR,) if self.user_dir is None else (CONF_DIR, self.user_dir)
+        """Hydra takes the first file of a name. A preset that a later release adds must not replace the user's."""
+        return (CONF_DIR,) if self.user_dir is None else (self.user_dir, CONF_DIR)
 
     def check_user_dir(self) -> None:
         if self.user_dir is None:
             return
         if not self.user_dir.is_dir():
             raise BadInput(f"--config-dir {self.user_dir} is not a folder.")
-        # Hydra takes the first file of a name, and says nothing of the others.
-        for built_in in sorted(CONF_DIR.rglob("*.yaml")):
-            own = self.user_dir / built_in.relative_to(CONF_DIR)
-            if own.is_file() and own.read_bytes() != built_in.read_bytes():
-                raise BadInput(f"{own} would be ignored, since evalrun has a file of that name. Rename it.")
+        own, built_in = (folder / "config.yaml" for folder in self.folders)
+        if own.is_file() and own.read_bytes() != built_in.read_bytes():
+            raise BadInput(f"{own} would hide evalrun's own settings. Rename it, and give that name as --config-name.")
 
     def is_group(self, name: str) -> bool:
         return bool(name) and any((folder / name).is_dir() for folder in self.folders)
@@ -42,8 +41,10 @@ class Presets:
             raise BadInput(f"Unknown {group} {name!r}. {suggest(name, self.names(group))}")
 
     def model_with_id(self, hub_id: str) -> str | None:
-        """The built-in preset of this hub model, which brings its shape."""
+        """The built-in preset of this hub model, which brings its shape, unless a user's has taken its name."""
         for file in sorted((CONF_DIR / "model").glob("*.yaml")):
+            if self.user_dir and self.user_dir.resolve() != CONF_DIR and (self.user_dir / "model" / file.name).exists():
+                continue
             if str(yaml.safe_load(file.read_text(encoding="utf-8")).get("id")).lower() == hub_id.lower():
                 return file.stem
         return None
