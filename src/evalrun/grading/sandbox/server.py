@@ -82,7 +82,7 @@ class _Server:
         for target, fd in enumerate(fds):
             os.dup2(fd, target)
             os.close(fd)
-        run: Callable[[], int] = self._runner.preparing.prepare()
+        run: Callable[[], int] = self._runner.prepare()
         _cap(resource.RLIMIT_CORE, 0)
         _cap(resource.RLIMIT_FSIZE, FILE_BYTES)
         if sys.platform == "linux":
