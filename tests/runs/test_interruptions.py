@@ -3,13 +3,16 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from benchmarks.crashes import crash_test
 from evalrun.engines.protocol import EngineFailed
 from evalrun.errors import EvalrunError, Interrupted
+from evalrun.reporting.live import Display
 from evalrun.reporting.results import require_complete
+from evalrun.runner.run import run
 from evalrun.runner.supervisor import MAX_DEATHS
 from evalrun.samples import SampleId
 
@@ -84,15 +87,23 @@ def test_kills_at_random_moments_lose_double_and_change_nothing(tmp_path):
     assert outcome.kills_after_progress and outcome.resumed_tokens
 
 
-def test_a_second_ctrl_c_exits_at_once():
-    program = (
-        "import signal\n"
-        "from evalrun.runner.signals import StopRequest\n"
-        "with StopRequest():\n"
-        "    signal.raise_signal(signal.SIGINT)\n"
-        "    print('saving', flush=True)\n"
-        "    signal.raise_signal(signal.SIGINT)\n"
-        "    print('saved')\n"
+@pytest.mark.parametrize("delay_seconds", [0, 0.05])
+def test_a_starting_engine_that_is_ended_by_our_own_signal_has_not_failed(bench, delay_seconds):
+    sender = threading.Timer(delay_seconds, os.kill, (os.getpid(), signal.SIGTERM))
+
+    def open_engine(*arguments):
+        sender.start()
+        raise EngineFailed("The engine died.")
+
+    with pytest.raises(Interrupted, match="SIGTERM"):
+        run(bench.settings(), Display(bench.console), open_engine)
+
+
+@pytest.mark.parametrize(("gap_seconds", "code", "printed"), [(0, 0, "saved\n"), (0.7, 130, "")])
+def test_only_a_ctrl_c_that_comes_later_is_a_second_one_and_exits_at_once(gap_seconds, code, printed):
+    script = (
+        "import signal, time\nfrom evalrun.runner.signals import StopRequest\nwith StopRequest():\n"
+        f"    signal.raise_signal(2); time.sleep({gap_seconds}); signal.raise_signal(2); print('saved')"
     )
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "saving\n", "")
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (code, printed, "")

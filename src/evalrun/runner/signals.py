@@ -1,14 +1,20 @@
 """Signals become a request to stop, which the run honours at its next step."""
 
+import contextlib
 import os
 import signal
 import threading
+import time
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Self
 
 from evalrun.errors import Interrupted
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+_TOGETHER_SECONDS = 0.5
+"""Signals this close have one cause: Slurm signals a job's processes in turn, and `timeout` repeats Ctrl-C."""
+_SHOW_CURSOR = b"\x1b[?25h"
 
 
 class StopRequest:
@@ -17,6 +23,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.signal_number: int | None = None
         self._callers: dict[int, Any] = {}
+        self._signalled = 0.0
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -35,8 +42,22 @@ class StopRequest:
             name = signal.Signals(self.signal_number).name
             raise Interrupted(self.signal_number, f"Stopped by {name}. Nothing is lost: the same command goes on.")
 
+    @contextlib.contextmanager
+    def explaining(self, *failures: type[Exception]) -> Iterator[None]:
+        """A child that was ended by the signal that we get too has not failed."""
+        try:
+            yield
+        except failures:
+            if self.signal_number is None:
+                time.sleep(_TOGETHER_SECONDS)
+            self.check()
+            raise
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if number == self.signal_number == signal.SIGINT:
+        if self.signal_number is None:
+            self.signal_number, self._signalled = number, time.monotonic()
+        elif number == self.signal_number == signal.SIGINT and time.monotonic() - self._signalled > _TOGETHER_SECONDS:
+            if os.isatty(2):
+                os.write(2, _SHOW_CURSOR)
             # The engine and the graders end when their connections to us close.
             os._exit(128 + number)
-        self.signal_number = self.signal_number or number

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from evalrun.engines.protocol import EngineFailed
+from evalrun.errors import BadInput
 from evalrun.grading.pool import GraderPool
 from evalrun.hub.models import fetch_weights
 from evalrun.reporting.live import Display
@@ -45,6 +47,8 @@ def work(
     graders = GraderPool(prepared.benchmarks, settings.grading, settings.grader, reserved_cpus=reserved_cpus)
     with (
         StopRequest() as stop,
+        # Of an engine or a grader that is starting.
+        stop.explaining(EngineFailed, BadInput),
         open_recorder(folder, graders, prepared.problems, grading_rules(settings), display.note) as recorder,
     ):
         for answer in backlog.damaged:
