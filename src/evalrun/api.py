@@ -26,10 +26,10 @@ PathLike = str | os.PathLike[str]
 
 def plan(*overrides: str, config_dir: PathLike | None = None, config_name: str = "config", **settings: object) -> Plan:
     """Raises BadInput if the settings are wrong or the plan cannot work."""
-    from evalrun.runner.preparing.preflight import plan_only
+    from evalrun.launch.preview import preview
 
     with _callers_state():
-        return plan_only(_settings(overrides, settings, config_dir, config_name))
+        return preview(_settings(overrides, settings, config_dir, config_name))
 
 
 def run(

@@ -28,6 +28,7 @@ class Interrupted(EvalrunError):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid names nearest to a mistyped one."""
     names = sorted(set(valid))
-    if nearest := difflib.get_close_matches(name, names, n=3):
+    longer = [other for other in names if other.startswith(f"{name}-")]
+    if nearest := longer or difflib.get_close_matches(name, names, n=3):
         return f"Did you mean {' or '.join(nearest)}?"
     return f"Choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

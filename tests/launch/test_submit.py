@@ -214,3 +214,10 @@ def test_a_signal_ends_a_loading_task_even_inside_code_that_swallows_every_excep
             time.sleep(20)
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 100 + signal.SIGUSR2
+
+
+def test_plan_with_shards_is_the_plan_of_submit(login):
+    chosen = [*login.settings, "samples=64", "sampling.max_new_tokens=30000", "budget=8m", "slurm.shards=8"]
+    planned, submitted = login.json("plan", *chosen), login.json("submit", *chosen, "--dry-run")["plan"]
+    assert (planned["samples"], planned["hours"]) == (submitted["samples"], submitted["hours"])
+    assert planned["hours"] != login.json("plan", *chosen[:-1])["hours"]

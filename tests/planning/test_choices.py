@@ -201,3 +201,8 @@ def test_a_plan_is_refused_or_holds_together(model, hardware, gpus, tokens, sche
 @pytest.mark.parametrize("choice", ["task.subset=release_v6", "task.since=2025-01-01"])
 def test_a_plan_without_the_rows_says_that_it_has_not_counted_a_choice_of_them(choice):
     assert "assumes 268 problems of lcb" in plan_of(f"{SMALL} {choice}").warnings[0]
+
+
+def test_more_rows_than_the_task_has_may_be_the_wrong_file():
+    plan = plan_of("model=r1-distill-7b task=aime24 hardware=h100", loads={"aime24": TaskLoad([100] * 500, "data")})
+    assert "gives 500 problems, and aime24 has 30" in plan.warnings[0]

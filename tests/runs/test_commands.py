@@ -67,6 +67,12 @@ def test_a_sweep_goes_past_a_failure_and_ends_in_one_table(bench, capsys):
         ("task=demo", "No model was given"),
         ("model=smollm2-135m", "No task was given"),
         ("paln task=lcb", "Did you mean plan"),
+        ("--model smollm2-135m --task demo", "as in model=VALUE"),
+        ("model=smollm2-135m tasks=demo", "Did you mean task=demo?"),
+        ("model=smollm2-135m task=demo n=4", "Did you mean samples=4?"),
+        ("model=smollm2-135m task=demo samples=4,8", "samples= has several values. Add --multirun"),
+        ("model=smollm2-135m task=demo hardware=a100", "a100-40gb or a100-80gb?"),
+        ("plan model=r1-distill-7b task=nosuch.py hardware=h100", "no task file at"),
         ("resume", "required: RUN. "),
         ("lighteval vllm model.yaml", "required: TASKS. "),
         ("resume /nowhere", "not a run folder"),
@@ -157,3 +163,40 @@ def test_a_run_folder_may_begin_with_a_tilde_that_no_shell_has_expanded(command,
     monkeypatch.setenv("HOME", str(bench.folder))
     assert execute([*command.split(), f"~/{bench.run_dir.relative_to(bench.folder)}"]) == 0
     assert execute([*command.split(), "~nobody-here/run"]) == 2
+
+
+def test_a_smaller_request_says_what_it_leaves_out(bench, capsys):
+    assert bench.run().unrequested == 0
+    assert bench.run("limit=1", "samples=1").unrequested == 7
+    for command in ("report", "export"):
+        assert execute([command, str(bench.run_dir)]) == 0
+        assert "leaves out 7 stored answers" in "".join(capsys.readouterr())
+    page = (bench.run_dir / "report.html").read_text()
+    assert "leaves out 7 stored answers" in page and "limit=1<" in page
+
+
+def test_the_report_names_the_limit_that_held(bench):
+    bench.run("task.max_new_tokens=100")
+    assert execute(["report", str(bench.run_dir)]) == 0
+    assert "up to 100 tokens" in (bench.run_dir / "report.html").read_text()
+
+
+def test_a_run_folder_can_be_copied_from_a_narrow_screen(bench, capsys, monkeypatch):
+    bench.run()
+    monkeypatch.chdir(bench.folder)
+    monkeypatch.setenv("COLUMNS", "20")
+    assert execute(["status"]) == 0
+    assert execute(["report", capsys.readouterr().out.splitlines()[0]]) == 0
+    assert str(bench.run_dir) in capsys.readouterr().out
+
+
+def test_a_sweep_of_plans_shows_those_that_fit(capsys):
+    assert execute(["plan", "-m", "model=r1-distill-70b,r1-distill-7b", "task=gpqa", "hardware=h100", "--json"]) == 2
+    large, small = json.loads(capsys.readouterr().out)["plans"]
+    assert (large["plan"], small["error"], small["plan"]["samples"]) == (None, None, {"gpqa": 7})
+    assert "hardware.gpus=" in large["error"]
+
+
+def test_a_repeated_model_is_not_dropped_silently(capsys):
+    assert execute(["plan", "model=r1-distill-70b", "model=r1-distill-7b", "task=gpqa", "hardware=h100"]) == 0
+    assert "only the last model= counts" in capsys.readouterr().err

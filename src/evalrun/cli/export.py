@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     from evalrun.reporting.exports.lighteval import export_lighteval
     from evalrun.reporting.exports.livecodebench import export_livecodebench
     from evalrun.reporting.results import results_of
-    from evalrun.reporting.results_view import partial_note
+    from evalrun.reporting.results_view import partial_note, unrequested_note
     from evalrun.reporting.stored_run import StoredRun
     from evalrun.reporting.text import printable
     from evalrun.store.folder import RunFolder
@@ -50,3 +50,5 @@ def main(argv: Sequence[str]) -> None:
     if not results.complete:
         unfinished = "The run is not finished. Short answers end first, so a mean over these lines would be too high."
         stderr().print(f"Warning: {unfinished if options.format == 'jsonl' else partial_note(results)}", soft_wrap=True)
+    if results.unrequested:
+        stderr().print(f"Warning: {unrequested_note(results)}", soft_wrap=True)

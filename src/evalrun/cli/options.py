@@ -1,6 +1,7 @@
 """The options that commands share. Heavy imports wait until the arguments are parsed, so that --help is instant."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -33,10 +34,25 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--multirun", "-m", action="store_true", help="sweep: NAME=A,B makes one run of each")
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
-        return self.parse_intermixed_args(argv)
+        options, unknown = self.parse_known_intermixed_args(argv)
+        if flag := next((word for word in unknown if word.startswith("-")), None):
+            setting = flag.lstrip("-").partition("=")[0].replace("-", "_")
+            hint = f". Settings take no dashes, as in {setting}=VALUE" if "settings" in options else ""
+            self.error(f"there is no option {flag}{hint}")
+        if unknown:
+            self.error(f"too many arguments: {' '.join(unknown)}")
+        _note_repeats(getattr(options, "settings", ()))
+        return options
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _note_repeats(arguments: Sequence[str]) -> None:
+    """The last value wins, as in Hydra. But a shell makes several of `model=step-{1,2}` too."""
+    for key, way in (("model", "model=A,B with --multirun"), ("task", "task=[A,B]")):
+        if len({argument for argument in arguments if argument.startswith(f"{key}=")}) > 1:
+            print(f"Note: only the last {key}= counts. For several, use {way}.", file=sys.stderr)
 
 
 def take(options: argparse.Namespace, key: str) -> str | None:

@@ -37,4 +37,4 @@ def print_results(results: "Results", *, as_json: bool) -> None:
 
     if as_json:
         print_json(results.to_json())
-    (stderr() if as_json else stdout()).print(render_results(results))
+    (stderr() if as_json else stdout()).print(render_results(results), crop=False)

@@ -2,9 +2,15 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from evalrun.cli.options import Parser, read_settings, read_sweep
+from evalrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalrun.config.settings import Settings
+    from evalrun.planning.plan import Plan
 
 
 def main(argv: Sequence[str]) -> None:
@@ -19,21 +25,47 @@ def main(argv: Sequence[str]) -> None:
     parser.add_settings()
     parser.add_multirun()
     options = parser.read(argv)
-    points = read_sweep(options) if options.multirun else {"": read_settings(options)}
+    if options.multirun:
+        _sweep(read_sweep(options), as_json=options.json)
+        return
+    settings = read_settings(options)
+    from evalrun.cli.output import print_json, stdout
+    from evalrun.reporting.plan_view import render_plan
 
+    if options.json:
+        print_json(_plan(settings).to_json())
+    else:
+        stdout().print(render_plan(_plan(settings)))
+
+
+def _plan(settings: "Settings") -> "Plan":
+    from evalrun.launch.preview import preview
+
+    # Task files and libraries may print, and stdout is for the plan.
+    with contextlib.redirect_stdout(sys.stderr):
+        return preview(settings)
+
+
+def _sweep(points: Mapping[str, "Settings"], *, as_json: bool) -> None:
+    """Which points fit is what such a sweep asks, so one that does not is an answer too."""
     from evalrun.cli.output import print_json, stdout
     from evalrun.reporting.plan_view import render_plan
     from evalrun.reporting.text import printable
-    from evalrun.runner.preparing.preflight import plan_only
 
-    with contextlib.redirect_stdout(sys.stderr):
-        plans = {label: plan_only(settings) for label, settings in points.items()}
-    if options.json and options.multirun:
-        print_json({"plans": [{"point": label, "plan": plan.to_json()} for label, plan in plans.items()]})
-    elif options.json:
-        print_json(plans[""].to_json())
+    plans: dict[str, Plan] = {}
+    refusals: dict[str, str] = {}
+    for label, settings in points.items():
+        try:
+            plans[label] = _plan(settings)
+        except BadInput as error:
+            refusals[label] = str(error)
+    if as_json:
+        documents = {label: plan.to_json() for label, plan in plans.items()}
+        print_json({"plans": [{"point": p, "plan": documents.get(p), "error": refusals.get(p)} for p in points]})
     else:
         for label, plan in plans.items():
-            if label:
-                stdout().print(printable(f"\n{label}"), style="bold reverse")
+            stdout().print(printable(f"\n{label}"), style="bold reverse")
             stdout().print(render_plan(plan))
+    if refusals:
+        lines = (f"{label}: {reason}" for label, reason in refusals.items())
+        raise BadInput("\n".join([f"{len(refusals)} of {len(points)} plans cannot work.", *lines]))

@@ -41,7 +41,7 @@ def _show_one(run_dir: Path, *, as_json: bool) -> None:
     if as_json:
         print_json(_to_json(status, shards))
         return
-    stdout().print(render_status(status), crop=False)
+    stdout().print(render_status(status, submitted=bool(shards)), crop=False)
     for shard in shards:
         detail = f" ({shard.detail})" if shard.detail else ""
         stdout().print(printable(f"Slurm shard {shard.shard}: {shard.state}{detail}"), soft_wrap=True)
@@ -61,7 +61,7 @@ def _show_all(parent: Path, run_dirs: Sequence[Path], *, as_json: bool) -> None:
     if as_json:
         print_json({"runs": [_to_json(*run) for run in runs]})
     elif runs:
-        stdout().print(render_runs([status for status, _ in runs]))
+        stdout().print(render_runs([status for status, _ in runs], Path.cwd()), crop=False)
     else:
         stdout().print(printable(f"There are no runs in {parent}."), soft_wrap=True)
 

@@ -1,6 +1,7 @@
 """Hydra's composition. Nothing outside this file sees a DictConfig."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,5 +113,7 @@ def _own_hydra(presets: Presets) -> Iterator[None]:
 def _explain(error: Exception, config_name: str) -> str:
     if str(error).startswith(tuple(f"Could not override '{group}'" for group in GROUPS)):
         return f"{config_name} lacks evalrun's own settings. Begin it with `defaults: [config, _self_]`."
+    if swept := re.match(r"Ambiguous value for argument '\+*([^=]*)=", str(error)):
+        return f"{swept[1]}= has several values. Add --multirun to run them in turn, or write a list as [A,B]."
     first_paragraph = " ".join(str(error).split("\n\n")[0].split())
     return f"Cannot compose the settings: {first_paragraph}"

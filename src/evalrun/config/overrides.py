@@ -21,6 +21,7 @@ _TEXT_KEY = re.compile(
     r"data\..+|slurm\..+|run_dir|output_dir|engine\.(url|served_name)|plan\.vllm_version|model\.(id|revision|system_prompt)"
     r"|(task|tasks\.[^.]+)\.(file|definition|rows|subset|revision|since|until)"
 )
+_NEAR_MISSES = {"data": "data.TASK=", "tasks": "task=", "n": "samples="}
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -35,7 +36,10 @@ def split_override(argument: str) -> tuple[str, str]:
     """The key, without Hydra's prefixes, and the value."""
     key, equals, value = argument.partition("=")
     if not equals and not key.startswith("~"):
-        raise BadInput(f"Cannot read {argument!r}. Settings are written NAME=VALUE, with no space around the `=`.")
+        raise BadInput(
+            f"Cannot read {argument!r}. Settings are written NAME=VALUE, with no space around the `=`, and with quotes "
+            "around a value that has spaces."
+        )
     return key.lstrip("+~"), value
 
 
@@ -68,6 +72,8 @@ def rewrite(arguments: Sequence[str], presets: Presets) -> Overrides:
     for argument, (key, value) in zip(arguments, pairs, strict=True):
         if key in ("model", "task"):
             continue
+        if key in _NEAR_MISSES and value and not value.startswith("{"):
+            raise BadInput(f"{key}= is no setting. Did you mean {_NEAR_MISSES[key]}{value}?")
         if key in ("hardware", "engine"):
             presets.require(key, value)
         for full_key in spread(key, tasks):

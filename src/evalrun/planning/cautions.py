@@ -118,7 +118,10 @@ def _of_a_small_cache(fleet: Fleet, works: Sequence[Work], samples: Mapping[str,
 def _of_the_problems(settings: Settings, works: Sequence[Work]) -> Iterator[str]:
     for work in works:
         task = settings.tasks[work.task]
-        if not work.prompts_are_real and (task.subset or task.since or task.until):
+        is_part, usual = task.subset or task.since or task.until, task.profile.problems
+        if usual and work.problems > usual and not is_part:
+            yield f"The data gives {work.problems:,} problems, and {work.task} has {usual:,}. Check data.{work.task}=."
+        if is_part and not work.prompts_are_real:
             yield (
                 f"The plan assumes {work.problems:,} problems of {work.task}, whatever its subset and dates. The run "
                 f"counts them, and so does a plan with data.{work.task}=FILE."

@@ -19,7 +19,7 @@ from evalrun.planning.pins import Pins, read_pins
 from evalrun.planning.plan import Plan
 from evalrun.planning.release import NEWEST_KNOWN, Release
 from evalrun.planning.replica import Replica
-from evalrun.planning.sample_counts import fit_budget, wanted_count
+from evalrun.planning.sample_counts import fit_budget, time_text, wanted_count
 from evalrun.planning.work import Work, describe_work
 
 # The cost of all-reduce is the least certain part of the estimate, so a wider replica has to win by this factor.
@@ -114,7 +114,7 @@ def _budget_warnings(
     warnings = [f"The budget lowers the samples of {', '.join(lowered)}, which costs precision."] if lowered else []
     hours = fleet.hours(works, samples)
     if hours.expected * 3600 > settings.budget:
-        warnings.append(f"The resumed run keeps its sample count beyond the budget: {hours.expected:,.2f} h in all.")
+        warnings.append(f"The resumed run keeps its samples beyond the budget: {time_text(hours.expected)} in all.")
     elif hours.high * 3600 > settings.budget:
-        warnings.append(f"The budget holds for the expected time, but long answers could take {hours.high:,.2f} h.")
+        warnings.append(f"The budget holds for the expected time, but long answers could take {time_text(hours.high)}.")
     return warnings

@@ -52,12 +52,13 @@ def fit_budget(
 
     if (least_hours := hours_of(after(len(steps)))) > budget_hours:
         raise BadInput(
-            f"One sample of each problem is expected to take {_minutes(least_hours)} with start-up, more than the "
-            f"budget of {_minutes(budget_hours)}. Use budget={math.ceil(least_hours * 60)}m, more GPUs "
+            f"One sample of each problem is expected to take {time_text(least_hours)} with start-up, more than the "
+            f"budget of {time_text(budget_hours)}. Use budget={math.ceil(least_hours * 60)}m, more GPUs "
             "(hardware.gpus=), fewer problems (limit=), or a lower sampling.max_new_tokens (which can lower the score)."
         )
     return after(bisect.bisect_left(range(len(steps)), True, key=lambda taken: hours_of(after(taken)) <= budget_hours))
 
 
-def _minutes(hours: float) -> str:
-    return f"{hours * 60:,.1f} min"
+def time_text(hours: float) -> str:
+    """Fine enough to set beside a budget."""
+    return f"{hours * 60:,.1f} min" if hours < 1.5 else f"{hours:,.2f} h"

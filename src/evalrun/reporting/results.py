@@ -46,6 +46,8 @@ class Results:
     """Answers without a verdict."""
     failures: Mapping[SampleId, str]
     """Why the grader failed, for those of them that it has tried."""
+    unrequested: int
+    """Stored answers beyond the last command's `limit` and `samples`."""
     set_aside: Mapping[SampleId, str]
     confinement: tuple[str, ...]
     made_with: Mapping[str, Mapping[str, Any]]
@@ -62,6 +64,7 @@ class Results:
             "engine": asdict(self.engine),
             "missing": self.missing,
             "ungraded": self.ungraded,
+            "unrequested": self.unrequested,
             "set_aside": [
                 {"task": task, "problem": problem, "sample": number, "reason": reason}
                 for (task, problem, number), reason in self.set_aside.items()
@@ -90,6 +93,7 @@ def results_of(run: StoredRun) -> Results:
         engine=_engine_totals(run),
         missing=len(missing),
         ungraded=ungraded,
+        unrequested=len(contents.answers) - (len(wanted) - len(missing)),
         failures={sample: run.failures[sample] for sample in wanted if sample in run.failures},
         set_aside={sample: contents.set_aside[sample] for sample in wanted if sample in contents.set_aside},
         confinement=tuple(sorted(contents.confinement)),

@@ -13,7 +13,7 @@ from evalrun.reporting.published import Published
 from evalrun.reporting.results import Results
 from evalrun.reporting.scores import TaskScore
 from evalrun.reporting.task_result import TaskResult
-from evalrun.reporting.text import printable
+from evalrun.reporting.text import printable, unbroken
 
 _MOST_ERRATA_NAMED = 5
 
@@ -33,14 +33,13 @@ def render_results(results: Results) -> RenderableType:
     for task, score in results.tasks.items():
         if details := list(_details(score)):
             parts += [Text(printable(task), "bold"), *(_indented(*detail) for detail in details), Text()]
-    if note := partial_note(results):
-        parts.append(Text(note, "yellow"))
+    parts += [Text(note, "yellow") for note in (partial_note(results), unrequested_note(results)) if note]
     engine = results.engine
     counters = (
         f"{engine.generated_tokens:,} tokens generated, {engine.recomputed_tokens:,} recomputed; "
         f"{engine.preemptions:,} preemptions, {engine.pauses:,} pauses."
     )
-    return Group(*parts, Text(counters), Text(printable(f"Run folder: {results.run_dir}")))
+    return Group(*parts, Text(counters), unbroken(f"Run folder: {results.run_dir}"))
 
 
 def partial_note(results: Results) -> str:
@@ -50,6 +49,15 @@ def partial_note(results: Results) -> str:
     if results.cut_by_budget:
         return f"The budget cut the run short. The finished rounds are scored: {rounds}. `evalrun resume` adds more."
     return f"The run is not finished. Only rounds in which every problem has a verdict are scored: {rounds}."
+
+
+def unrequested_note(results: Results) -> str:
+    if not results.unrequested:
+        return ""
+    return (
+        f"This leaves out {counted(results.unrequested, 'stored answer')} beyond the last command's limit= and "
+        "samples=. `evalrun resume` with higher ones, or limit=null, brings them back."
+    )
 
 
 def _telling_ks(samples: int) -> list[int]:

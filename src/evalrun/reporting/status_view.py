@@ -1,8 +1,9 @@
 """Progress in a terminal: the pieces that the live display and `evalrun status` share."""
 
+import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -11,7 +12,7 @@ from rich.text import Text
 from evalrun.reporting.figures import counted, percent
 from evalrun.reporting.progress import TaskProgress
 from evalrun.reporting.status import Load, RunStatus, WorkerStatus
-from evalrun.reporting.text import command, duration, printable
+from evalrun.reporting.text import command, duration, printable, unbroken
 
 _STATE_STYLES = {
     "queued": "cyan",
@@ -63,7 +64,8 @@ def worker_phase(worker: WorkerStatus) -> str:
     return worker.phase
 
 
-def render_status(status: RunStatus) -> RenderableType:
+def render_status(status: RunStatus, *, submitted: bool = False) -> RenderableType:
+    """`submitted`: the work that is left was Slurm's."""
     heading = Text.assemble((printable(status.model), "bold"), ": ", _state(status))
     if left := time_left(status.load):
         heading.append(f", {left}")
@@ -73,34 +75,31 @@ def render_status(status: RunStatus) -> RenderableType:
         lines.insert(0, f"{worker_phase(status.workers[0])}, on {status.workers[0].host}")
     elif status.workers:
         parts.append(worker_rows(status.workers))
-    lines += [f"Run folder: {status.run_dir}", _advice(status)]
-    return Group(*parts, Text(printable("\n".join(filter(None, lines))), overflow="ignore", no_wrap=True))
+    lines += [f"Run folder: {status.run_dir}", _advice(status, submitted)]
+    return Group(*parts, unbroken("\n".join(filter(None, lines))))
 
 
-def render_runs(runs: Sequence[RunStatus]) -> RenderableType:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("Run", overflow="fold")
-    table.add_column("State")
-    for heading in ("Done", "Left", "pass@1"):
-        table.add_column(heading, justify="right")
+def render_runs(runs: Sequence[RunStatus], here: Path) -> RenderableType:
+    """Each folder has a line of its own, as it would be typed from `here`."""
+    parts = []
     for run in runs:
-        tasks, seconds_left = run.tasks.values(), run.load.seconds_left
-        table.add_row(
-            Text(printable(f"{run.run_dir.parent.name}/{run.run_dir.name}")),
-            _state(run),
-            f"{sum(task.answered for task in tasks)}/{sum(task.wanted for task in tasks)}",
-            duration(seconds_left) if seconds_left else "",
-            Text("\n".join(f"{printable(name)} {t.score:.1%}" for name, t in run.tasks.items() if t.score is not None)),
-        )
-    return table
+        tasks, path = run.tasks.values(), run.run_dir
+        facts = [
+            f"{sum(task.answered for task in tasks):,}/{sum(task.wanted for task in tasks):,} done",
+            time_left(run.load),
+            *(f"{name} {task.score:.1%}" for name, task in run.tasks.items() if task.score is not None),
+        ]
+        parts.append(unbroken(shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))))
+        parts.append(Text.assemble("  ", _state(run), printable("".join(f", {fact}" for fact in facts if fact))))
+    return Group(*parts)
 
 
 def _state(status: RunStatus) -> Text:
     return Text(status.state + " (cut short by the budget)" * status.cut_by_budget, _STATE_STYLES[status.state])
 
 
-def _advice(status: RunStatus) -> str:
-    resume = command("resume", status.run_dir)
+def _advice(status: RunStatus, submitted: bool) -> str:
+    resume = command("submit" if submitted else "resume", status.run_dir)
     if status.state == "stalled":
         return f"See workers/*/vllm.log there. If you stop the run, {resume} goes on."
     if status.state == "interrupted" or status.cut_by_budget:

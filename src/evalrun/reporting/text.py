@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+from rich.text import Text
+
 # Control characters other than tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -11,6 +13,11 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Users' and models' text, with everything that a terminal would act on spelt out instead."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def unbroken(text: str) -> Text:
+    """For a path that must stay whole to be copied. Print it with crop=False."""
+    return Text(printable(text), overflow="ignore", no_wrap=True)
 
 
 def command(verb: str, run_dir: Path) -> str:

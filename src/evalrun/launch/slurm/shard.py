@@ -13,8 +13,7 @@ from evalrun.discovery.machine import require_present
 from evalrun.errors import BadInput, EvalrunError, Interrupted
 from evalrun.launch.replicas import work_on_replicas
 from evalrun.launch.slurm.restarts import Attempts, ending_at_once
-from evalrun.launch.slurm.sizing import waves_of, whole_array
-from evalrun.launch.slurm.submit import shard_hardware
+from evalrun.launch.slurm.sizing import shard_hardware, waves_of, whole_array
 from evalrun.reporting.live import Display
 from evalrun.reporting.plan_view import render_plan
 from evalrun.runner.backlog import read_remainder

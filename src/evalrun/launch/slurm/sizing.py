@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from evalrun.config.hardware import HardwareSettings
 from evalrun.config.settings import Settings
+from evalrun.errors import BadInput
 from evalrun.planning.cautions import collect_warnings
 from evalrun.planning.hours import Fleet, Hours
+from evalrun.planning.pins import read_pins
 from evalrun.planning.plan import Plan
 from evalrun.planning.sample_counts import fit_budget
 from evalrun.samples import SampleId
@@ -18,6 +21,27 @@ _CLOSE_ENOUGH = 1.05
 # For what the plan leaves out: loading from a shared file system, and the last verdicts.
 _SPARE_MINUTES = 15
 _ROUND_MINUTES = 5
+
+
+def one_shard(settings: Settings) -> Settings:
+    """The budget is for all shards together, and `fit_samples` applies it."""
+    return settings.model_copy(update={"hardware": shard_hardware(settings), "budget": None})
+
+
+def shard_hardware(settings: Settings) -> HardwareSettings:
+    """With the number of GPUs that one shard gets."""
+    hardware, asked, pins = settings.hardware, settings.slurm.gpu_count, read_pins(settings.vllm)
+    if hardware.name == "cpu":
+        if asked:
+            raise BadInput("hardware=cpu would leave slurm.gpus idle. Name the cards, such as hardware=h100.")
+        return hardware
+    if asked and hardware.gpus and asked != hardware.gpus:
+        raise BadInput(
+            f"slurm.gpus={settings.slurm.gpus} and hardware.gpus={hardware.gpus} both count the GPUs of one shard. "
+            "Make them agree. The number of shards is slurm.shards."
+        )
+    pinned = math.prod(size or 1 for size in (pins.tensor_parallel_size, pins.pipeline_parallel_size))
+    return hardware.model_copy(update={"gpus": asked or hardware.gpus or pinned})
 
 
 def fit_samples(plan: Plan, settings: Settings, kept: Mapping[str, int]) -> Plan:

@@ -1,7 +1,6 @@
 """From settings to a queued array. All that can fail without Slurm is done first, and writes nothing to the run."""
 
 import contextlib
-import math
 import re
 import shutil
 import time
@@ -11,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from evalrun.config.hardware import HardwareSettings
 from evalrun.config.settings import Settings
 from evalrun.config.slurm import minutes_of
 from evalrun.discovery.machine import read_machine
@@ -22,7 +20,6 @@ from evalrun.launch.slurm import client, sizing
 from evalrun.launch.slurm.queue import require_not_queued
 from evalrun.launch.slurm.scripts import array_script, small_script
 from evalrun.planning.hours import Hours
-from evalrun.planning.pins import read_pins
 from evalrun.reporting.text import duration
 from evalrun.runner.backlog import Remainder, read_remainder
 from evalrun.runner.preparing.history import kept_samples
@@ -57,7 +54,7 @@ class Array:
 def plan_array(settings: Settings, announce: Callable[[str], None]) -> Array:
     if not starts_engine(settings):
         raise BadInput("With engine=server the GPUs are the server's, and shards gain nothing. Leave out `submit`.")
-    one_shard = settings.model_copy(update={"hardware": shard_hardware(settings), "budget": None})
+    one_shard = sizing.one_shard(settings)
     if settings.hardware.name == "auto" and read_machine(settings.hardware.model_copy(update={"gpus": None})).is_cpu:
         raise BadInput(
             "This node has no GPU, so hardware=auto cannot tell what to plan for. Name the cards of the compute "
@@ -93,22 +90,6 @@ def plan_array(settings: Settings, announce: Callable[[str], None]) -> Array:
             slurm, f"{name}-merge", folder.merge_log, _MERGE_PURPOSE, merge_command, merge_minutes
         ),
     )
-
-
-def shard_hardware(settings: Settings) -> HardwareSettings:
-    """With the number of GPUs that one shard gets."""
-    hardware, asked, pins = settings.hardware, settings.slurm.gpu_count, read_pins(settings.vllm)
-    if hardware.name == "cpu":
-        if asked:
-            raise BadInput("hardware=cpu would leave slurm.gpus idle. Name the cards, such as hardware=h100.")
-        return hardware
-    if asked and hardware.gpus and asked != hardware.gpus:
-        raise BadInput(
-            f"slurm.gpus={settings.slurm.gpus} and hardware.gpus={hardware.gpus} both count the GPUs of one shard. "
-            "Make them agree. The number of shards is slurm.shards."
-        )
-    pinned = math.prod(size or 1 for size in (pins.tensor_parallel_size, pins.pipeline_parallel_size))
-    return hardware.model_copy(update={"gpus": asked or hardware.gpus or pinned})
 
 
 def job_name(subject: str) -> str:

@@ -14,7 +14,7 @@ from evalrun.reporting.html.excerpts import as_script_json, read_excerpts
 from evalrun.reporting.html.forecasts import forecasts
 from evalrun.reporting.provenance import set_up
 from evalrun.reporting.results import results_of
-from evalrun.reporting.results_view import noise_verdict, partial_note
+from evalrun.reporting.results_view import noise_verdict, partial_note, unrequested_note
 from evalrun.reporting.stored_run import StoredRun
 from evalrun.reporting.text import duration, printable
 from evalrun.reporting.timeline import read_timeline
@@ -30,6 +30,9 @@ def write_report(folder: RunFolder) -> Path:
     page = _template().generate(
         results=results,
         partial_note=partial_note(results),
+        unrequested_note=unrequested_note(results),
+        limit=run.start.settings["limit"],
+        limit_tokens=max(map(run.limit_tokens, run.start.tasks)),
         day=datetime.fromtimestamp(folder.manifest.created, UTC).date(),
         sampling=run.start.settings["sampling"],
         timeline=timeline,

@@ -32,6 +32,9 @@ def plan_only(settings: Settings, loads: Mapping[str, TaskLoad] | None = None) -
     facts = read_model(model, folder)
     if loads is not None:
         return site.plan(facts, loads, {}, {})
+    for task in settings.tasks.values():
+        if not task.path.is_file():
+            raise BadInput(f"There is no task file at {task.path}. Check the path.")
     loads = {**_stored_loads(settings, earlier), **_local_loads(settings, folder)}
     return site.plan(facts, loads, read_history(settings), kept_samples(start, settings))
 
