@@ -120,9 +120,7 @@ def _run(
                 if ended:
                     del running[replica]
                 if ended and worker.failure:
-                    # Slurm signals all processes of a job, in no fixed order.
-                    time.sleep(_POLL_SECONDS)
-                    stop.check()
+                    stop.check_after_failure()
                     failures[replica] = worker.failure
                     display.note(f"{name}: this replica has failed. {worker.failure.message}")
             if (began := time.monotonic()) >= next_status:

@@ -94,7 +94,7 @@ def results_of(run: StoredRun) -> Results:
         missing=len(missing),
         ungraded=ungraded,
         unrequested=len(contents.answers) - (len(wanted) - len(missing)),
-        failures={sample: run.failures[sample] for sample in wanted if sample in run.failures},
+        failures={sample: run.failures[sample] for sample in wanted if sample in run.failures} if ungraded else {},
         set_aside={sample: contents.set_aside[sample] for sample in wanted if sample in contents.set_aside},
         confinement=tuple(sorted(contents.confinement)),
         made_with=made_with(run),

@@ -42,15 +42,18 @@ class StopRequest:
             name = signal.Signals(self.signal_number).name
             raise Interrupted(self.signal_number, f"Stopped by {name}. Nothing is lost: the same command goes on.")
 
+    def check_after_failure(self) -> None:
+        """A child that was ended by a signal that is still on its way to us has not failed."""
+        if self.signal_number is None:
+            time.sleep(_TOGETHER_SECONDS)
+        self.check()
+
     @contextlib.contextmanager
     def explaining(self, *failures: type[Exception]) -> Iterator[None]:
-        """A child that was ended by the signal that we get too has not failed."""
         try:
             yield
         except failures:
-            if self.signal_number is None:
-                time.sleep(_TOGETHER_SECONDS)
-            self.check()
+            self.check_after_failure()
             raise
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

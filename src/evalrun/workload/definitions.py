@@ -12,11 +12,15 @@ Definition = Any
 """A LightevalTaskConfig. lighteval takes seconds to import, so its types are not named here."""
 
 
+def require_task_file(file: Path) -> None:
+    if not file.is_file():
+        raise BadInput(f"There is no task file at {file}. Give task.file= a Python file with a TASKS_TABLE.")
+
+
 @functools.cache
 def read_table(file: Path) -> dict[str, Definition]:
     """A task file's definitions, by name."""
-    if not file.is_file():
-        raise BadInput(f"There is no task file at {file}. Give task.file= a Python file with a TASKS_TABLE.")
+    require_task_file(file)
     try:
         table = runpy.run_path(str(file), run_name=f"evalrun_task_{file.stem}").get("TASKS_TABLE")
     except Exception as error:

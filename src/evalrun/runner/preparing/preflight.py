@@ -15,6 +15,7 @@ from evalrun.runner.preparing.site import survey
 from evalrun.store.folder import RunFolder
 from evalrun.store.lines import unpack_tokens
 from evalrun.workload.benchmark import load_benchmark
+from evalrun.workload.definitions import require_task_file
 from evalrun.workload.problem import Problem
 from evalrun.workload.tokenizer import Tokenizer, open_tokenizer
 
@@ -33,8 +34,7 @@ def plan_only(settings: Settings, loads: Mapping[str, TaskLoad] | None = None) -
     if loads is not None:
         return site.plan(facts, loads, {}, {})
     for task in settings.tasks.values():
-        if not task.path.is_file():
-            raise BadInput(f"There is no task file at {task.path}. Check the path.")
+        require_task_file(task.path)
     loads = {**_stored_loads(settings, earlier), **_local_loads(settings, folder)}
     return site.plan(facts, loads, read_history(settings), kept_samples(start, settings))
 
